@@ -1,0 +1,1 @@
+"""One Python function per command. None prints, exits or changes its arguments."""
