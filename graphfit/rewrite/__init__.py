@@ -1,0 +1,6 @@
+"""What a rule is written with. See docs/writing-rules.md."""
+
+from graphfit.rewrite.builder import Builder
+from graphfit.rewrite.rule import Kind, Proposal, Replace, Skip, rule
+
+__all__ = ["Builder", "Kind", "Proposal", "Replace", "Skip", "rule"]
