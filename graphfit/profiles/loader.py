@@ -1,0 +1,113 @@
+"""Find a target's file, and fill in what it inherits."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graphfit.errors import InputError, suggest
+from graphfit.files import StrPath, read_toml
+from graphfit.profiles.inheritance import inherit, spell_out
+from graphfit.profiles.mistakes import check_names, validated
+from graphfit.profiles.schema import Profile
+
+FORMATS = ("onnx", "tflite")
+
+
+def profile_folder() -> Path:
+    """Inside the package once installed, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    inside = package / "device_profiles"
+    return inside if inside.is_dir() else package.parent / "device_profiles"
+
+
+def target_names(format: str) -> list[str]:
+    """A file whose name starts with an underscore is a part of other profiles, and no target."""
+    return sorted(path.stem for path in (profile_folder() / format).glob("[!_.]*.toml"))
+
+
+def list_profiles(format: str | None = None) -> list[Profile]:
+    """Every shipped profile, by name and then format."""
+    found = [
+        _shipped(name, each) for each in ([format] if format else FORMATS) for name in target_names(each)
+    ]
+    return sorted(found, key=lambda profile: (profile.name, profile.format))
+
+
+def load_profile(target: StrPath, format: str | None = None) -> Profile:
+    """A shipped profile by name, or the user's own by path. Shipped ones are shared: never edit them."""
+    text = os.fspath(target)
+    if isinstance(target, str) and not _is_path(text):
+        name = text.strip().casefold()
+        formats = [each for each in FORMATS if name in target_names(each)]
+        if formats and (format is None or format in formats):
+            return _shipped(name, format or formats[0])
+        if not os.path.isfile(text):
+            raise InputError(_no_such_target(text, format, formats))
+    profile = _load(Path(text).expanduser(), format)
+    if format is not None and profile.format != format:
+        raise InputError(f"{text}: this profile is for {profile.format} models, and the model is {format}")
+    return profile
+
+
+def _is_path(text: str) -> bool:
+    return text.casefold().endswith(".toml") or "/" in text or os.sep in text
+
+
+def _no_such_target(name: str, format: str | None, formats: list[str]) -> str:
+    valid = sorted({known for each in ([format] if format else FORMATS) for known in target_names(each)})
+    listed = f"Targets{f' for {format} models' if format else ''}: {', '.join(valid)}"
+    if formats:
+        return f"target '{name}' takes {formats[0]} models, and the model is {format}. {listed}"
+    return f"unknown target '{name}'{suggest(name, valid) or '.'} {listed}"
+
+
+@cache
+def _shipped(name: str, format: str) -> Profile:
+    return _load(profile_folder() / format / f"{name}.toml", format)
+
+
+def _load(path: Path, format: str | None) -> Profile:
+    data = _resolved(path, format, ())
+    profile = validated(data, path)
+    profile._path = path
+    return profile
+
+
+def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise InputError(f"{path}: extends: the profile extends itself")
+    data = read_toml(path)
+    if "schema" not in data:
+        raise InputError(f"{path}: not a graphfit profile: it has no 'schema = 1'")
+    own = validated(data, path)
+    format = data.get("format", format)
+    base: dict[str, Any] = {}
+    for parent in own.extends:
+        found = _resolved(_parent_path(parent, path, format), format, (*children, path.resolve()))
+        if found["format"] != (format := format or found["format"]):
+            raise InputError(f"{path}: extends: '{parent}' is for {found['format']} models, not {format}")
+        base = inherit(base, found, path)
+    format = format or "onnx"
+    # The tests check the shipped names, which spares every run the operator definitions.
+    if not path.is_relative_to(profile_folder()):
+        check_names(own, format, path)
+    merged = inherit(base, spell_out(data, base.get("evidence")), path)
+    return merged | {"format": format, "name": own.name or path.stem}
+
+
+def _parent_path(parent: str, child: Path, format: str | None) -> Path:
+    if _is_path(parent):
+        if not (child.parent / parent).is_file():
+            raise InputError(f"{child}: extends: there is no file {child.parent / parent}")
+        return child.parent / parent
+    folders = [profile_folder() / each for each in ([format] if format else FORMATS)]
+    beside = child.with_name(f"{parent}.toml")
+    shipped = [folder / f"{parent.casefold()}.toml" for folder in folders]
+    for path in shipped if beside == child else [beside, *shipped]:
+        if path.is_file():
+            return path
+    valid = [path.stem for folder in folders for path in folder.glob("*.toml")]
+    raise InputError(f"{child}: extends: unknown profile '{parent}'{suggest(parent, valid)}")

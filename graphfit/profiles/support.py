@@ -1,0 +1,120 @@
+"""Say whether a target takes one node, and every reason why not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from graphfit.graph import Node
+from graphfit.profiles.bounds import breach, condition, describe, show
+from graphfit.profiles.facts.general import quantized
+from graphfit.profiles.schema import Device, Effect, Evidence, Limit, Profile
+
+Check = Callable[[Node], "Refusal | None"]
+# How to say that a tensor lacks a property, and what the target wants instead.
+LACKS = {
+    "static": ("has a dynamic shape", "static shapes"),
+    "ranked": ("has an unknown rank", "a known rank"),
+    "constant": ("is not a constant", "a constant there"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Refusal:
+    """One reason why a node does not run on the accelerator."""
+
+    kind: Literal["limit", "unsupported", "unknown", "runtime"]
+    target: str
+    op: str
+    effect: Effect = "cpu"
+    fact: str = ""
+    found: Any = None
+    limit: Limit | None = None
+    note: str = ""
+    evidence: Evidence | None = None
+
+    @property
+    def message(self) -> str:
+        if self.kind == "runtime":
+            return self.note
+        if self.kind == "unknown":
+            return f"{self.op} is unknown to the {self.target} profile, and assumed to run on the CPU"
+        text = self._breach(self.limit) if self.limit else f"{self.target} does not take {self.op}"
+        text += ", and fails on the whole model" if self.effect == "fail" else ""
+        text += f": {self.note}" if self.note else ""
+        return f"{text} ({self.evidence})" if self.evidence else text
+
+    @property
+    def is_dynamic_shape(self) -> bool:
+        return self.fact.endswith((".static", ".ranked"))
+
+    def _breach(self, limit: Limit) -> str:
+        op = f"{limit.use} {self.op}" if limit.use else self.op
+        cases = [f"{name} is {describe(bounds, only='')}" for name, bounds in limit.when.items()]
+        when = f" when {' and '.join(cases)}" if cases else ""
+        if not self.fact:
+            return f"{self.target} does not take {op}{when}"
+        subject, _, quality = self.fact.rpartition(".")
+        if quality in LACKS and self.found is False:
+            lack, wanted = LACKS[quality]
+            subject = f"one of its {subject}" if subject in ("inputs", "outputs") else subject
+            subject = "" if subject in ("tensors", "activations", "variables") else f" {subject}"
+            return f"{op}{subject} {lack}; {self.target} needs {wanted}{when}"
+        return f"{op} {self.fact} is {show(self.found)}; {self.target} takes {describe(limit)}{when}"
+
+
+class Support:
+    """The check of nodes against one profile. An operator's limits are compiled when it is first met."""
+
+    def __init__(self, profile: Profile, device: Device | None = None) -> None:
+        self._profile = profile
+        self._device = device
+        self._target = f"{profile.name}'s {device.name}" if device else profile.name
+        self._checks: dict[str, list[Check]] = {}
+
+    def refusals(self, node: Node) -> list[Refusal]:
+        """Empty if the target takes the node."""
+        checks = self._checks.get(node.op)
+        if checks is None:
+            checks = self._checks[node.op] = self._compile(node.op)
+        return [refusal for check in checks if (refusal := check(node)) is not None]
+
+    def _compile(self, op: str) -> list[Check]:
+        entry, device = self._profile.ops.get(op), self._device
+        shared = [
+            limit
+            for limit in self._profile.limits + (device.limits if device else [])
+            if (op in limit.ops or not limit.ops) and op not in limit.except_ops
+        ]
+        if entry is None:
+            refusal = Refusal("unknown", self._target, op)
+        elif not entry.supported or (device and op in device.unsupported):
+            refusal = Refusal(
+                "unsupported", self._target, op, entry.effect, note=entry.note, evidence=entry.evidence
+            )
+        else:
+            return self._checks_of(op, [*shared, *entry.limits])
+        return [lambda node: refusal]
+
+    def _checks_of(self, op: str, limits: Iterable[Limit]) -> list[Check]:
+        return [self._check(op, limit, fact) for limit in limits for fact in limit.facts or [""]]
+
+    def _check(self, op: str, limit: Limit, fact: str) -> Check:
+        conditions = [condition(name, bounds) for name, bounds in limit.when.items()]
+        if limit.use:
+            conditions.insert(0, lambda node: quantized(node) == (limit.use == "quantized"))
+        find = breach(fact, limit) if fact else None
+
+        def check(node: Node) -> Refusal | None:
+            for holds in conditions:
+                if not holds(node):
+                    return None
+            found = find(node) if find else None
+            if find and found is None:
+                return None
+            return Refusal(
+                "limit", self._target, op, limit.effect, fact, found, limit, limit.note, limit.evidence
+            )
+
+        return check

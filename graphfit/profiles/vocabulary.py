@@ -1,0 +1,47 @@
+"""The names that each model format defines, for catching a mistyped profile."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+TYPE_NAMES = (
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool", "string", "unknown"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 8, 16, 32, 64)),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    "float4_e2m1fn",
+)
+
+
+def operator_names(format: str) -> set[str]:
+    if format == "onnx":
+        return set(_onnx_settings())
+    return {name for name in vars(_tflite_schema().BuiltinOperator) if name.isupper()}
+
+
+def setting_names(format: str, ops: list[str]) -> set[str] | None:
+    """The attributes and inputs of any of the operators (of all, if none is given); None if not known."""
+    if format != "onnx":
+        return None
+    known = _onnx_settings()
+    if any(op not in known for op in ops):
+        return None
+    return {name for op in ops or known for name in known[op]}
+
+
+@cache
+def _onnx_settings() -> dict[str, set[str]]:
+    from onnx.defs import get_all_schemas_with_history
+
+    settings: dict[str, set[str]] = {}
+    for schema in get_all_schemas_with_history():
+        if not schema.domain:
+            names = settings.setdefault(schema.name, set())
+            names.update(schema.attributes, (each.name for each in schema.inputs))
+    return settings
+
+
+def _tflite_schema() -> Any:
+    from ai_edge_litert import schema_py_generated
+
+    return schema_py_generated
