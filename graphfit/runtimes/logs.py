@@ -1,0 +1,98 @@
+"""Read what the toolchains print."""
+
+import re
+from dataclasses import dataclass
+
+from graphfit.errors import first_line
+
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+RKNN_UNITS = ("NPU", "CPU", "GPU")
+
+
+def plain(log: str) -> str:
+    return COLOUR.sub("", log)
+
+
+def complaints(log: str, count: int = 3) -> list[str]:
+    """The last few distinct error lines."""
+    pattern = r"(?:ERROR: |Error: |^E (?:RKNN: \[.*?\] )?|WARNING: (?=Attempting)|\[E:onnxruntime:.*?\] )(.+)"
+    lines = [first_line(line) for line in re.findall(pattern, plain(log), re.MULTILINE)]
+    noise = ("rknn-toolkit2 version", "Traceback")
+    return list(dict.fromkeys(line for line in lines if not any(word in line for word in noise)))[-count:]
+
+
+def qnn_refusals(log: str) -> dict[str, str]:
+    """The QNN provider's reason for each node that it refused, by node name."""
+    reasons = {}
+    for block in re.findall(r"Validation FAILED for .*\n((?:[ \t]+\S.*\n)+)", plain(log) + "\n"):
+        reason = re.search(r"REASON : (.*)", block)
+        for name in re.findall(r"Node name: (.*?) Node index", block):
+            if reason:
+                reasons[name] = first_line(reason[1])
+    return reasons
+
+
+def ort_placed_nodes(log: str) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Each provider with its nodes (name, operator), from the last session of a verbose log.
+
+    A provider that took everything is listed without nodes, as ONNX Runtime prints it.
+    """
+    placed: list[tuple[str, list[tuple[str, str]]]] = []
+    for line in plain(log).splitlines():
+        _, marker, text = line.partition("VerifyEachNodeIsAssignedToAnEp]")
+        if not marker:
+            continue
+        if text.strip() == "Node placements":
+            placed = []
+        elif provider := re.search(r"(?:placed on|Provider:) \[(\w+)\]", text):
+            placed.append((provider[1], []))
+        elif placed and (node := re.fullmatch(r"\s{2,}(\S+) \((.*)\)\s*", text)):
+            placed[-1][1].append((node[2], node[1]))
+    return placed
+
+
+@dataclass(frozen=True)
+class RknnLayer:
+    op: str
+    unit: str
+    name: str
+    cycles: int | None
+    #: Only a table from the board has times.
+    microseconds: float | None
+
+
+def rknn_layers(log: str) -> list[RknnLayer]:
+    """The rows of the last layer table, from the compiler or from `eval_perf` on a board."""
+    layers: list[RknnLayer] = []
+    timed = False
+    for line in plain(log).splitlines():
+        words = re.sub(r"^.*?RKNN: \[[^\]]*\]", "", line).split()
+        if words[:2] == ["ID", "OpType"]:
+            layers, timed = [], "Time(us)" in words
+        elif len(words) > 4 and words[0].isdecimal() and words[3] in RKNN_UNITS:
+            if not words[1].endswith(("InputOperator", "OutputOperator")):
+                layers.append(_rknn_layer(words, timed))
+    return layers
+
+
+def _rknn_layer(words: list[str], timed: bool) -> RknnLayer:
+    op, rest = words[1], " ".join(words[4:])
+    cost = re.search(r"\d+/\d+/(\d+)\s+([\d.]+)?", rest)
+    name = re.search(r"[A-Za-z]\w*:(.*)", rest)
+    time = float(cost[2]) if timed and cost and cost[2] else None
+    return RknnLayer(op, words[3], name[1] if name else words[-1], int(cost[1]) if cost else None, time)
+
+
+def tflite_refusals(log: str) -> dict[str, str]:
+    """Reasons by tensor name (Vela) or by operator type (the GPU delegate)."""
+    text = plain(log)
+    reasons = dict(
+        re.findall(r"^([A-Z][A-Z0-9_]+): (.+)", text.partition("not supported by GPU")[2], re.MULTILINE)
+    )
+    for level in ("ERROR", "WARNING", "INFO", "VERBOSE"):
+        reasons.pop(level, None)
+    for name, details in re.findall(
+        r"^Warning.*?'(.+)'.*\n((?:(?:[ \t]+\S|Reason).*\n)+)", text, re.MULTILINE
+    ):
+        reasons[name] = first_line(details.strip().removeprefix("- ").removeprefix("Reason: "))
+    return reasons

@@ -1,0 +1,228 @@
+"""Ask a real toolchain where a model's nodes go, and run the model on it."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from graphfit.errors import InputError, ToolchainError, first_line
+from graphfit.files import StrPath
+from graphfit.runtimes import logs
+from graphfit.runtimes.adapters import find_adapter
+from graphfit.runtimes.cache import VerdictCache
+from graphfit.runtimes.devices import Device, parse_device
+from graphfit.runtimes.errors import MissingToolchainError, WorkerDiedError
+from graphfit.runtimes.model_files import ModelFiles, ModelSource
+from graphfit.runtimes.placement import Execution, Placement, Trial, Values
+from graphfit.runtimes.process import START_LIMIT_S, Worker
+from graphfit.runtimes.settings import launch_settings
+
+DEFAULT_TIMEOUT_S = 300.0
+TRANSFER_LIMIT_S = 1800.0
+NO_DRIVER = ("found no device", "No adapters found", "Failed to get a WebGPU adapter")
+
+
+class Toolchain:
+    """One warm worker, for any number of models. Not for several threads at once."""
+
+    def __init__(
+        self,
+        adapter: str,
+        options: Mapping[str, object] | None = None,
+        device: str | Device | None = None,
+        *,
+        cache: StrPath | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+        location: str | None = None,
+    ) -> None:
+        self.name = adapter
+        self.adapter = find_adapter(adapter)
+        self.options = {
+            **self.adapter.defaults,
+            **{key: str(value) for key, value in (options or {}).items()},
+        }
+        self.device = parse_device(device)
+        self.timeout = timeout
+        cache = cache or os.environ.get("GRAPHFIT_VERDICT_CACHE")
+        self._cache = VerdictCache(Path(cache)) if cache else None
+        if self.adapter.required and self.adapter.required not in self.options:
+            raise MissingToolchainError(f"{adapter} needs a {self.adapter.required}: {self.adapter.install}")
+        local = self.device.kind == "local"
+        python, environment = (
+            launch_settings(self.adapter.setup, location) if local else (self.device.python, {})
+        )
+        self.worker = Worker(python, self.adapter.backend, self.options, environment, self.device)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _missing(self, cause: object) -> MissingToolchainError:
+        where = "" if self.device.kind == "local" else f" on {self.device}"
+        return MissingToolchainError(
+            f"the {self.name} toolchain is not available{where} ({cause}). To get it: {self.adapter.install}"
+        )
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """Package and SDK versions. Raises MissingToolchainError if it is not installed."""
+        try:
+            answer = self.worker.call("versions", START_LIMIT_S)
+        except MissingToolchainError as error:
+            raise self._missing(error) from error
+        if "missing" in answer:
+            raise self._missing(answer["missing"])
+        return dict(answer["versions"])
+
+    def place(self, model: ModelSource, *, timeout: float | None = None) -> Placement:
+        """The toolchain's verdict. A refusal, a crash and a hang are all answers, with `loads` false."""
+        files = ModelFiles(model, self.adapter.format)
+        if self._cache is None:
+            return self._execute(files, [], {}, timeout).placement
+        identity = [self.name, self.options, self.versions, str(self.device)]
+        entry = self._cache.path(identity, [files.data, *files.weights().values()])
+        placement = self._cache.get(entry)
+        if placement is None:
+            placement = self._execute(files, [], {}, timeout).placement
+            if not placement.timed_out:
+                self._cache.put(entry, placement)
+        return placement
+
+    def run(
+        self,
+        model: ModelSource,
+        feeds: Sequence[Values],
+        *,
+        options: Mapping[str, str] | None = None,
+        place: bool = True,
+        weights_folder: Path | None = None,
+        timeout: float | None = None,
+    ) -> Execution:
+        """Run each feed in one session. Without `place`, the placement tells only whether it loads.
+
+        `weights_folder` holds the external data of a model that is given as bytes.
+        """
+        if not self.adapter.runs:
+            raise ToolchainError(f"{self.name} only compiles models; it cannot run them")
+        files = ModelFiles(model, self.adapter.format, weights_folder)
+        extra = {**(options or {}), **({} if place else {"skip_verdict": "1", "verbose": "0"})}
+        return self._execute(files, list(feeds), extra, timeout)
+
+    def _execute(
+        self, files: ModelFiles, feeds: list[Values], options: dict[str, str], timeout: float | None
+    ) -> Execution:
+        versions, place = self.versions, "skip_verdict" not in options
+        events: list[dict[str, Any]] = []
+        death = None
+        with self.staged(files, named=place) as (path, staging):
+            request: dict[str, Any] = {"model": path, "options": {**options, **staging}, "feeds": feeds}
+            try:
+                self.worker.call("execute", timeout or self.timeout, events.append, **request)
+            except WorkerDiedError as error:
+                death = error
+        if events:
+            placement = self.read_verdict(events[0], files if place else None)
+        else:
+            assert death
+            placement = _refusal(str(death), death.log)
+            placement = replace(placement, crashed=True, timed_out=not death.repeatable)
+        trials = [Trial(event.get("outputs"), event.get("error"), event["seconds"]) for event in events[1:]]
+        if len(trials) < len(feeds):
+            trials.append(Trial(None, placement.error or str(death)))
+            rest = feeds[len(trials) :]
+            # One feed that kills the runtime, such as a division by zero, says nothing of the others.
+            if rest and placement.loads and death and death.repeatable:
+                trials += self._execute(files, rest, options, timeout).trials
+            trials += [trials[-1]] * (len(feeds) - len(trials))
+        return Execution(replace(placement, versions=versions), tuple(trials))
+
+    def read_verdict(self, verdict: Mapping[str, Any], files: ModelFiles | None) -> Placement:
+        if "error" in verdict:
+            if cause := next((text for text in NO_DRIVER if text in verdict["error"] + verdict["log"]), None):
+                raise self._missing(f"the driver says: {cause}")
+            return _refusal(verdict["error"], verdict["log"])
+        placement = files.placement(verdict) if files else Placement(loads=True)
+        return replace(placement, log=verdict["log"])
+
+    @contextmanager
+    def staged(self, files: ModelFiles, named: bool = True) -> Iterator[tuple[str, dict[str, str]]]:
+        """The model's path for the worker, and the options that find its weights."""
+        data = files.with_node_names() if named else None
+        if self.device.kind != "local":
+            yield self._upload(data or files.data, files), {}
+            return
+        finds_weights = self.adapter.backend.startswith("ort:")
+        if files.path and (data is None or (files.weight_files and not finds_weights)):
+            if not files.path.is_file():
+                raise InputError(f"{files.path}: no such file")
+            yield str(files.path), {}
+            return
+        self.worker.local_folder.mkdir(mode=0o700, exist_ok=True)
+        path = self.worker.local_folder / f"{os.urandom(4).hex()}.{files.format}"
+        try:
+            try:
+                path.write_bytes(data or files.data)
+            except OSError as error:
+                raise ToolchainError(f"{path}: cannot write: {error.strerror}") from error
+            yield str(path), {"weights_folder": str(files.folder)} if files.weight_files else {}
+        finally:
+            path.unlink(missing_ok=True)
+
+    def _upload(self, data: bytes, files: ModelFiles) -> str:
+        """Copy the model to the board, unless the same bytes are there already."""
+        contents = {**files.weights(), f"graphfit-model.{files.format}": data}
+        digest = hashlib.sha256(
+            b"".join(hashlib.sha256(each).digest() for each in contents.values())
+        ).hexdigest()
+        for name, content in contents.items():
+            found = self.worker.call("locate", START_LIMIT_S, name=f"{digest}/{name}")
+            if not found["exists"]:
+                self.worker.call("store", TRANSFER_LIMIT_S, name=f"{digest}/{name}", data=content)
+        return str(found["path"])
+
+
+def _refusal(error: str, log: str) -> Placement:
+    # RKNN puts a whole traceback into its message; the cause is the last line.
+    cause = first_line(logs.plain(error).strip().splitlines()[-1] if "Traceback" in error else error, 400)
+    reasons = tuple(line for line in logs.complaints(log) if line[:100] not in cause)
+    return Placement(
+        loads=False, error=first_line(" | ".join([cause, *reasons]), 700), reasons=reasons, log=log
+    )
+
+
+def open_toolchain(
+    adapter: str,
+    options: Mapping[str, object] | None = None,
+    device: str | Device | None = None,
+    *,
+    cache: StrPath | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+) -> Toolchain:
+    """Start a toolchain, for use in a `with` block. Raises MissingToolchainError if it is not installed.
+
+    `cache` is a folder for verdicts (default: $GRAPHFIT_VERDICT_CACHE, else none).
+    """
+    toolchain = Toolchain(adapter, options, device, cache=cache, timeout=timeout)
+    try:
+        _ = toolchain.versions
+    except BaseException:
+        toolchain.close()
+        raise
+    return toolchain
+
+
+def is_installed(adapter: str, options: Mapping[str, object] | None = None) -> bool:
+    try:
+        open_toolchain(adapter, options).close()
+    except MissingToolchainError:
+        return False
+    return True

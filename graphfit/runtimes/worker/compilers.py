@@ -1,0 +1,69 @@
+"""Offline compilers, which turn each partition of a TFLite model into one custom operator."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from .base import Session, package_version
+
+
+class VelaSession(Session):
+    forks = True
+
+    @classmethod
+    def versions(cls, options: dict[str, str]) -> dict[str, str]:
+        return package_version("ethos-u-vela")
+
+    @classmethod
+    def preload(cls) -> None:
+        import_module("ethosu.vela.vela")
+
+    def verdict(self) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            # Vela picks its reader by the suffix.
+            source = Path(folder, "model.tflite")
+            source.write_bytes(self.model.read_bytes())
+            accelerator = self.options.get("accelerator", "ethos-u55-128")
+            arguments = [str(source), f"--accelerator-config={accelerator}", f"--output-dir={folder}"]
+            sys.argv = ["vela", *arguments]
+            if import_module("ethosu.vela.vela").main(arguments):
+                raise RuntimeError("Vela refused the model")
+            return {"compiled": Path(folder, "model_vela.tflite").read_bytes(), "marker": "ethos-u"}
+
+
+class QualcommSession(Session):
+    @classmethod
+    def versions(cls, options: dict[str, str]) -> dict[str, str]:
+        if not Path(os.environ.get("QAIRT_LIB_PATH", ""), "libQnnHtp.so").is_file():
+            raise ImportError("Qualcomm's libraries (libQnnHtp.so) were not found")
+        return package_version("ai-edge-litert")
+
+    def verdict(self) -> dict[str, Any]:
+        package = Path(str(import_module("ai_edge_litert").__file__)).parent
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            result = Path(folder, "compiled.tflite").resolve()
+            flags = {
+                "cmd": "apply",
+                "model": self.model,
+                "o": result,
+                "err": "--",
+                "soc_manufacturer": "Qualcomm",
+                "soc_model": self.options.get("soc_model", "SM8650"),
+                "libs": package / "vendors" / "qualcomm" / "compiler",
+            }
+            command = [
+                str(package / "tools" / "apply_plugin_main"),
+                *(f"--{k}={v}" for k, v in flags.items()),
+            ]
+            status = subprocess.call(
+                command, env={**os.environ, "LD_LIBRARY_PATH": os.environ["QAIRT_LIB_PATH"]}
+            )
+            if status:
+                raise RuntimeError(f"Qualcomm's compiler plug-in ended with status {status}")
+            return {"compiled": result.read_bytes(), "marker": "DISPATCH_OP"}
