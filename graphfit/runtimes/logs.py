@@ -16,7 +16,9 @@ def plain(log: str) -> str:
 def complaints(log: str, count: int = 3) -> list[str]:
     """The last few distinct error lines."""
     pattern = r"(?:ERROR: |Error: |^E (?:RKNN: \[.*?\] )?|WARNING: (?=Attempting)|\[E:onnxruntime:.*?\] )(.+)"
-    lines = [first_line(line) for line in re.findall(pattern, plain(log), re.MULTILINE)]
+    found = re.findall(pattern, plain(log), re.MULTILINE)
+    bare = (re.sub(r"(?:ERROR: )?\[[\w/.]+:\d+\]", "", line).strip() for line in found)
+    lines = [first_line(line) for line in bare if line]
     noise = ("rknn-toolkit2 version", "Traceback")
     return list(dict.fromkeys(line for line in lines if not any(word in line for word in noise)))[-count:]
 
@@ -70,9 +72,8 @@ def rknn_layers(log: str) -> list[RknnLayer]:
         if words[:2] == ["ID", "OpType"]:
             layers, timed = [], "Time(us)" in words
         elif len(words) > 4 and words[0].isdecimal() and words[3] in RKNN_UNITS:
-            if not words[1].endswith(("InputOperator", "OutputOperator")):
-                layers.append(_rknn_layer(words, timed))
-    return layers
+            layers.append(_rknn_layer(words, timed))
+    return [layer for layer in layers if layer.op not in ("InputOperator", "OutputOperator")]
 
 
 def _rknn_layer(words: list[str], timed: bool) -> RknnLayer:

@@ -55,10 +55,17 @@ def launch_settings(name: str | None, location: str | None = None) -> tuple[str,
         return sys.executable, {}
     location = location or os.environ.get(VARIABLES[name]) or _recorded().get(name)
     if name == "webgpu":
-        return sys.executable, {VARIABLES[name]: location} if location else {}
+        return sys.executable, _vulkan_environment(location) if location else {}
     environment = {}
     if name == "litert-qualcomm" and "QAIRT_LIB_PATH" not in os.environ:
         package = find_spec("onnxruntime_qnn")
         if package and package.origin:
             environment["QAIRT_LIB_PATH"] = str(Path(package.origin).parent)
     return location or sys.executable, environment
+
+
+def _vulkan_environment(manifest: str) -> dict[str, str]:
+    """The driver, and the loader of the same prefix, which a machine without a GPU often lacks."""
+    prefix = Path(manifest).parent.parent.parent.parent
+    loader = prefix / "lib" / "libvulkan.so.1"
+    return {VARIABLES["webgpu"]: manifest, **({"GRAPHFIT_PRELOAD": str(loader)} if loader.is_file() else {})}

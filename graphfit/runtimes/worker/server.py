@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import math
 import os
@@ -126,6 +127,8 @@ def main() -> None:
     replies.flush()
     setup = wire.receive(requests)
     os.environ.update(setup["environment"])
+    if "GRAPHFIT_PRELOAD" in setup["environment"]:
+        ctypes.CDLL(setup["environment"]["GRAPHFIT_PRELOAD"])
     folder = Path(tempfile.gettempdir(), setup["folder"])
     folder.mkdir(mode=0o700, exist_ok=True)
     try:
