@@ -27,17 +27,17 @@ def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     ]
 
 
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
         for inner in _subgraphs(node):
-            yield from _all_nodes(inner)
+            yield from all_nodes(inner)
 
 
 def external_files(model: onnx.ModelProto) -> list[str]:
     """The weight files that the model names, relative to its folder."""
     tensors = list(model.graph.initializer)
-    for node in _all_nodes(model.graph):
+    for node in all_nodes(model.graph):
         tensors += [attribute.t for attribute in node.attribute if attribute.HasField("t")]
         tensors += [tensor for graph in _subgraphs(node) for tensor in graph.initializer]
     return sorted(
@@ -52,9 +52,9 @@ class NodeNames:
         self.graph = model.graph
         self.renamed = False
         self._nodes: dict[str, PlacedNode] = {}
-        taken = {node.name for node in _all_nodes(model.graph)}
+        taken = {node.name for node in all_nodes(model.graph)}
         for index, outer in enumerate(model.graph.node):
-            inner = [node for graph in _subgraphs(outer) for node in _all_nodes(graph)]
+            inner = [node for graph in _subgraphs(outer) for node in all_nodes(graph)]
             for node in (outer, *inner):
                 shown = node.name or next((output for output in node.output if output), node.op_type)
                 if not node.name:
@@ -67,7 +67,7 @@ class NodeNames:
                 )
         self._producers = {
             output: self._nodes[node.name]
-            for node in _all_nodes(model.graph)
+            for node in all_nodes(model.graph)
             for output in node.output
             if output
         }
@@ -91,7 +91,7 @@ class NodeNames:
         stages: dict[str, int] = {}
         for index, node in enumerate(self.graph.node):
             captured = [
-                name for graph in _subgraphs(node) for inner in _all_nodes(graph) for name in inner.input
+                name for graph in _subgraphs(node) for inner in all_nodes(graph) for name in inner.input
             ]
             stage = max((stages.get(name, 0) for name in (*node.input, *captured)), default=0)
             if index in on_accelerator and stage % 2 != on_accelerator[index]:

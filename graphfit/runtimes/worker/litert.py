@@ -11,8 +11,9 @@ from typing import Any, Callable  # noqa: UP035
 import numpy as np
 
 from .base import Session, package_version
+from .wire import SIGNATURE
 
-OWN_OPTIONS = {"kernels", "path", "threads", "signature", "seed", "strict", "skip_verdict", "tensors"}
+OWN_OPTIONS = {"kernels", "path", "threads", "strict", "skip_verdict", "tensors"}
 ALLOW_DYNAMIC_TENSORS = 1
 
 
@@ -146,9 +147,15 @@ class InterpreterSession(Session):
             self.allocated = True
         return [(detail["index"], values[position]) for position, detail in enumerate(details)]
 
+    def _run_signature(self, feed: dict[str, Any]) -> dict[str, Any]:
+        key = feed[SIGNATURE]
+        runner = self.interpreter.get_signature_runner(key)
+        inputs = {alias: feed[detail["name"]] for alias, detail in runner.get_input_details().items()}
+        return {f"{key}/{alias}": np.array(value) for alias, value in runner(**inputs).items()}
+
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
-        if "signature" in self.options:
-            return dict(self.interpreter.get_signature_runner(self.options["signature"])(**feed))
+        if SIGNATURE in feed:
+            return self._run_signature(feed)
         for index, value in self._prepare(feed):
             self.interpreter.set_tensor(index, value.astype(bytes) if value.dtype == object else value)
         self.interpreter.invoke()

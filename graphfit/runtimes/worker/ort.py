@@ -18,7 +18,7 @@ PLUGINS = {QNN: "onnxruntime_qnn", WEBGPU: "onnxruntime_ep_webgpu"}
 LEVELS = {"off": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 # Every other option is the provider's.
 OWN_OPTIONS = {
-    *("provider", "library", "optimization", "threads", "strict", "seed", "verbose"),
+    *("provider", "library", "optimization", "threads", "strict", "verbose"),
     *("weights_folder", "compile_to", "profile_to", "skip_verdict"),
 }
 VERBOSE, ERRORS_ONLY = 0, 3
@@ -32,8 +32,6 @@ class OrtSession(Session):
 
         super().__init__(model, options)
         self.provider = options.get("provider", CPU)
-        if "seed" in options:
-            ort.set_seed(int(options["seed"]))
         settings = self._settings(ort)
         providers = self._choose_provider(ort, settings)
         source: str | bytes = str(model)

@@ -10,6 +10,8 @@ import numpy as np
 
 LENGTH = struct.Struct("<Q")
 KIND = "$"
+#: The key under which a feed names its TFLite signature, if that is not the main graph.
+SIGNATURE = "$signature"
 
 
 def send(stream: IO[bytes], message: Any) -> None:

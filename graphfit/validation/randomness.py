@@ -1,0 +1,30 @@
+"""Make two ONNX models draw the same random numbers, so that they can be compared."""
+
+import zlib
+
+from graphfit.graph import Model
+
+RANDOM_OPERATORS = {
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"),
+}
+
+
+def draws_random_numbers(model: Model) -> bool:
+    return model.format == "onnx" and any(node.op in RANDOM_OPERATORS for node in model.walk())
+
+
+def with_seeds(data: bytes) -> bytes:
+    """A copy in which each random node has a seed that follows from its output's name.
+
+    The runtime's global seed would not do: it is mixed with the node's position, which rewrites change.
+    """
+    import onnx
+
+    from graphfit.runtimes.onnx_verdicts import all_nodes
+
+    model = onnx.load_model_from_string(data)
+    for node in all_nodes(model.graph):
+        if node.op_type in RANDOM_OPERATORS and all(attribute.name != "seed" for attribute in node.attribute):
+            seed = zlib.crc32(node.output[0].encode()) % 2**20
+            node.attribute.append(onnx.helper.make_attribute("seed", float(seed)))
+    return model.SerializeToString()

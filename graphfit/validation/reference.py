@@ -1,0 +1,285 @@
+"""Run the original model once, in the background, and hold any number of candidates against it."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from graphfit.errors import ToolchainError, first_line
+from graphfit.graph import Model
+from graphfit.runtimes import CPU_ADAPTERS, Execution, Placement, Toolchain, Trial
+from graphfit.runtimes.model_files import ModelFiles, ModelSource
+from graphfit.runtimes.placement import Values
+from graphfit.runtimes.worker.wire import SIGNATURE
+from graphfit.validation.exactness import difference, is_informative
+from graphfit.validation.feeds import RANGES, CannotFeed, Feed, main_sizes, make_feed, plan_feeds, trial_count
+from graphfit.validation.metrics import OutputError, dequantized, measure
+from graphfit.validation.randomness import draws_random_numbers, with_seeds
+from graphfit.validation.specs import InputSpec, input_specs
+
+Convert = Callable[[Values], Values]
+#: The runtime's own rewrites could hide a fault, or add one.
+AS_WRITTEN = {"onnx": {"optimization": "off"}, "tflite": {}}
+TRIAL_LIMIT_S = 180.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    #: "different" has `outputs` to judge by. "broken": the candidate does not load or run.
+    #: "unverified": the original cannot be run, or not repeatably, so nothing is known.
+    status: Literal["same", "different", "broken", "unverified"]
+    reason: str | None = None
+    outputs: tuple[OutputError, ...] = ()
+    trials: int = 0
+
+    @property
+    def same(self) -> bool:
+        return self.status == "same"
+
+    @property
+    def relative_error(self) -> float:
+        """The largest error of any output, as a share of its peak. Infinite if it cannot be measured."""
+        if not self.outputs or any(output.mismatch for output in self.outputs):
+            return float("inf")
+        return max(output.relative for output in self.outputs)
+
+    def to_dict(self) -> dict[str, Any]:
+        outputs = [output.to_dict() for output in self.outputs]
+        return {"status": self.status, "reason": self.reason, "trials": self.trials, "outputs": outputs}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The original's outputs for each feed; None where it fails or gives nothing to compare."""
+
+    feeds: Sequence[Feed] = ()
+    expected: Sequence[Values | None] = ()
+    problem: str | None = None
+
+    def usable(self) -> list[tuple[Feed, Values]]:
+        return [
+            (feed, want) for feed, want in zip(self.feeds, self.expected, strict=True) if want is not None
+        ]
+
+
+class Reference:
+    """Use it in a `with` block. All that it needs of `model` is read at once, so the caller may then edit it.
+
+    `source` is the model's file or bytes, if `model.path` is not. `feeds` replace the generated inputs.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        source: ModelSource | None = None,
+        feeds: Sequence[Feed] | None = None,
+        trials: int | None = None,
+    ) -> None:
+        original = source or model.path
+        if original is None:
+            raise ValueError("a model that has no path needs a source")
+        self._source, self._format = original, model.format
+        self._folder = model.path.absolute().parent if model.path else None
+        self.specs = input_specs(model)
+        self._entries = [(None, self.specs)] + [
+            (key, input_specs(model, graph)) for key, graph in _other_signatures(model, original)
+        ]
+        self._quantization = {tensor.name: tensor.quantization for tensor in model.graph.outputs}
+        self._random = draws_random_numbers(model)
+        self._count = trials or trial_count(model)
+        self._threads = ThreadPoolExecutor(2)
+        self._runtime = self._candidates = self._open()
+        self._first_plan: Future[Sequence[Feed]] = Future()
+        self._baseline = self._threads.submit(self._make_baseline, feeds)
+        self._warm: Future[Any] | None = None
+        if self._count < len(RANGES):
+            # For a heavy model a second process pays: the candidate need not wait for the original.
+            self._candidates = self._open()
+            self._warm = self._threads.submit(lambda: self._candidates.versions)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._runtime.close()
+        self._candidates.close()
+        self._threads.shutdown()
+
+    def _open(self) -> Toolchain:
+        return Toolchain(CPU_ADAPTERS[self._format], AS_WRITTEN[self._format], timeout=TRIAL_LIMIT_S)
+
+    @property
+    def baseline(self) -> Baseline:
+        return self._baseline.result()
+
+    def _run(self, runtime: Toolchain, source: ModelSource, feeds: Sequence[Values]) -> Execution:
+        files = ModelFiles(source, self._format, self._folder)
+        source = with_seeds(files.data) if self._random else source
+        return runtime.run(source, feeds, place=False, weights_folder=files.folder)
+
+    def _make_baseline(self, given: Sequence[Feed] | None) -> Baseline:
+        try:
+            if given is not None:
+                return self._try(given)
+            feeds = self._plan(lambda key, specs: plan_feeds(specs, self._count, main_sizes(specs)[0]))
+            baseline = self._try(feeds)
+            if baseline.problem is None or not baseline.feeds:
+                return baseline
+            retried = self._try(self._plan(self._search))
+            return retried if retried.problem is None else baseline
+        except (CannotFeed, ToolchainError) as error:
+            return Baseline(problem=str(error))
+        finally:
+            if not self._first_plan.done():
+                self._first_plan.set_result(())
+
+    def _plan(self, plan: Callable[[str | None, list[InputSpec]], list[Feed]]) -> list[Feed]:
+        return [_entered(feed, key) for key, specs in self._entries for feed in plan(key, specs)]
+
+    def _search(self, key: str | None, specs: list[InputSpec]) -> list[Feed]:
+        """Feeds for the first sizes and values on which the original runs."""
+        for sizes in main_sizes(specs):
+            # The two tame trials set every integer to 0 or 1, and to 1.
+            probes = [
+                make_feed(specs, trial, sizes, tame=tame)
+                for trial, tame in ((0, False), (0, True), (1, True))
+            ]
+            found = self._try([_entered(feed, key) for feed in probes]).expected
+            if any(found):
+                return plan_feeds(specs, self._count, sizes, tame=not found[0])
+        return []
+
+    def _try(self, feeds: Sequence[Feed]) -> Baseline:
+        if not self._first_plan.done():
+            self._first_plan.set_result(feeds)
+        run = self._run(self._runtime, self._source, [feed.values for feed in feeds])
+        if not run.placement.loads:
+            return Baseline(problem=f"the original does not load: {first_line(run.placement.error or '')}")
+        expected = [
+            each.outputs if each.outputs and is_informative(each.outputs) else None for each in run.trials
+        ]
+        if any(expected):
+            return Baseline(feeds, expected)
+        cause = next((trial.error for trial in run.trials if trial.error), "its outputs are empty or NaN")
+        hint = "; give its input shapes with --shape" if any(spec.is_dynamic for spec in self.specs) else ""
+        return Baseline(
+            feeds, expected, f"the original does not run on any input tried: {first_line(cause)}{hint}"
+        )
+
+    def check(
+        self,
+        candidate: ModelSource,
+        *,
+        tail: ModelSource | None = None,
+        convert_feed: Convert | None = None,
+        convert_outputs: Convert | None = None,
+    ) -> Comparison:
+        """Compare `candidate`, followed by `tail` if there is one, with the original.
+
+        Where the interface has changed, `convert_feed` turns the original's inputs into the
+        candidate's, and `convert_outputs` the candidate's outputs into the original's.
+        """
+
+        def run(feeds: Sequence[Feed]) -> Execution:
+            # The feeds that the original fails on are run too: they move state and random generators.
+            values = [convert_feed(dict(feed.values)) if convert_feed else feed.values for feed in feeds]
+            return (
+                self._chain(candidate, tail, values)
+                if tail
+                else self._run(self._candidates, candidate, values)
+            )
+
+        early = None
+        if self._warm and not self._warm.exception() and not self._baseline.done():
+            early = run(self._first_plan.result())
+        baseline = self.baseline
+        if baseline.problem:
+            return Comparison("unverified", baseline.problem)
+        actual = early if early and baseline.feeds is self._first_plan.result() else run(baseline.feeds)
+        if not actual.placement.loads:
+            return Comparison("broken", f"it does not load: {first_line(actual.placement.error or '')}")
+        comparison = self.compare(baseline, actual.trials, convert_outputs)
+        if comparison.status == "different" and not self._repeats(baseline):
+            return Comparison("unverified", "the original gives different outputs on each run")
+        return comparison
+
+    def _chain(self, head: ModelSource, tail: ModelSource, feeds: list[Values]) -> Execution:
+        from graphfit.formats import load
+
+        def inputs_of(source: ModelSource, pools: list[Values]) -> list[Values]:
+            names = [tensor.name for tensor in load(source).graph.inputs]
+            return [{name: pool[name] for name in names if name in pool} for pool in pools]
+
+        first = self._run(self._candidates, head, inputs_of(head, feeds))
+        if not first.placement.loads:
+            return first
+        pools = [{**feed, **(trial.outputs or {})} for feed, trial in zip(feeds, first.trials, strict=True)]
+        second = self._run(self._candidates, tail, inputs_of(tail, pools))
+        trials = tuple(
+            Trial({**a.outputs, **b.outputs}) if a.outputs and b.outputs else Trial(None, a.error or b.error)
+            for a, b in zip(first.trials, second.trials, strict=True)
+        )
+        return Execution(Placement(second.placement.loads, second.placement.error), trials)
+
+    def _repeats(self, baseline: Baseline) -> bool:
+        """Whether the original agrees with itself. Only TFLite's random operators cannot be seeded."""
+        if self._format == "onnx":
+            return True
+        again = self._run(self._runtime, self._source, [feed.values for feed in baseline.feeds])
+        return self.compare(baseline, again.trials).same
+
+    def compare(
+        self, baseline: Baseline, trials: Sequence[Trial], convert_outputs: Convert | None = None
+    ) -> Comparison:
+        """Measure and judge the trials that some runtime gave for the baseline's feeds."""
+        pairs: dict[str, list[tuple[Any, Any]]] = {}
+        fault = None
+        for feed, expected, trial in zip(baseline.feeds, baseline.expected, trials, strict=True):
+            if expected is None:
+                continue
+            if trial.outputs is None:
+                return Comparison(
+                    "broken", f"it fails to run ({feed.label}): {first_line(trial.error or '')}"
+                )
+            outputs = convert_outputs(dict(trial.outputs)) if convert_outputs else trial.outputs
+            for name, want in expected.items():
+                if name not in outputs:
+                    return Comparison("broken", f"it has no output '{name}'")
+                if fault is None and (found := difference(want, outputs[name])):
+                    fault = f"output '{name}' {found}, with {feed.label}"
+                scale = self._quantization.get(name)
+                pairs.setdefault(name, []).append(
+                    (dequantized(want, scale), dequantized(outputs[name], scale))
+                )
+        axis = 1 if self._format == "onnx" else -1
+        errors = tuple(measure(name, values, axis) for name, values in pairs.items())
+        return Comparison("different" if fault else "same", fault, errors, len(baseline.usable()))
+
+
+def _entered(feed: Feed, signature: str | None) -> Feed:
+    if signature is None:
+        return feed
+    return replace(
+        feed, label=f"signature {signature}, {feed.label}", values={**feed.values, SIGNATURE: signature}
+    )
+
+
+def _other_signatures(model: Model, source: ModelSource | Path) -> list[tuple[str, Any]]:
+    """The key of each TFLite entry point after the main one, with its graph."""
+    if len(model.graphs) == 1:
+        return []
+    from graphfit.runtimes.tflite_verdicts import signature_inputs
+
+    keys = signature_inputs(ModelFiles(source, "tflite").data)
+    found = []
+    for graph in model.graphs[1:]:
+        wanted = [tensor.name for tensor in graph.inputs]
+        key = next((key for key, names in keys.items() if names == wanted), None)
+        if key is not None:
+            found.append((key, graph))
+            del keys[key]
+    return found
