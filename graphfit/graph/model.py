@@ -47,6 +47,13 @@ class Graph:
         for tensor in node.outputs:
             tensor.producer = node
 
+    def set_inputs(self, node: Node, inputs: list[Tensor]) -> None:
+        for tensor in node.inputs:
+            tensor.consumers.pop(node, None)
+        node.inputs, self._sorted = inputs, None
+        for tensor in inputs:
+            tensor.consumers[node] = None
+
     def remove(self, node: Node) -> None:
         del self.members[node]
         self._sorted = None
@@ -99,6 +106,10 @@ class Dialect(ABC):
     def write(self, model: Model, path: Path) -> list[Path]:
         """Write the model as it now stands, losing nothing. Returns the files written, `path` first."""
 
+    def data_files(self) -> list[Path]:
+        """The files beside the model that hold its weights."""
+        return []
+
     def has_side_effects(self, node: Node) -> bool:
         """Whether the node must stay even though nothing reads its outputs."""
         return False
@@ -123,6 +134,7 @@ class Model:
     metadata: dict[str, str] = field(default_factory=dict)  # ONNX's metadata_props. Edits are written.
     frozen: list[str] = field(default_factory=list)  # Inputs whose dynamic sizes were set on loading.
     source: Any = None
+    reserved_names: set[str] = field(default_factory=set)  # Names that a data file must not be written as.
 
     @property
     def graph(self) -> Graph:

@@ -25,7 +25,7 @@ class Builder:
         return self.graph.dialect.opset
 
     def accepted(self, node: Node | None) -> bool:
-        """Whether the target takes a node, old or new: for choosing a size or a form without naming a device."""
+        """Whether the target takes a node, old or new: to choose a form without naming a device."""
         return node is None or self._accepts(node)
 
     def constant(
@@ -51,7 +51,7 @@ class Builder:
         return self._node(op, inputs, [None] * count, settings).outputs
 
     def again(self, node: Node, /, *inputs: Operand, like: Tensor | None = None, **changes: Any) -> Tensor:
-        """The node's operator and attributes, with these `changes`, on other inputs. Gives the first output."""
+        """The node's operator and attributes, with these `changes`, on other inputs. Gives output 0."""
         likes = [like] + [None] * (len(node.outputs) - 1)
         return self._node(node.op, inputs, likes, {**node.attrs, **changes}, node).output
 

@@ -1,0 +1,5 @@
+"""The ONNX format."""
+
+from graphfit.formats.onnx.loading import read_onnx, read_proto
+
+__all__ = ["read_onnx", "read_proto"]

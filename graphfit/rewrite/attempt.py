@@ -1,0 +1,45 @@
+"""Try one rule at one node."""
+
+from collections.abc import Callable, Mapping
+
+from graphfit.errors import GraphfitError, first_line
+from graphfit.graph import Node, Tensor, Unknown
+from graphfit.rewrite.builder import Builder
+from graphfit.rewrite.editor import Change, Editor
+from graphfit.rewrite.rule import Proposal, Replace, Rule, Skip
+
+
+class RuleCrash(Exception):
+    """A rule raised something other than `Unknown`: a fault of the rule, not of the model."""
+
+
+def attempt(
+    rule: Rule, node: Node, editor: Editor, accepts: Callable[[Node], bool] = lambda _node: True
+) -> Change | Skip | None:
+    """Apply the rule's proposal. Unless a `Change` comes back, the graph is as it was."""
+    start = editor.journal.position
+    build = Builder(node.graph, accepts)
+    try:
+        proposal = rule.propose(node, build)
+        if proposal is None or isinstance(proposal, Skip):
+            return proposal
+        change = editor.replace(_pairs(node, proposal), build, node)
+    except Unknown as reason:
+        editor.journal.seek(start)
+        return Skip(str(reason))
+    except (GraphfitError, MemoryError):
+        raise
+    except Exception as error:
+        editor.journal.seek(start)
+        raise RuleCrash(f"{type(error).__name__} at {node.name}: {first_line(error)}") from error
+    return change if change.released else None
+
+
+def _pairs(node: Node, proposal: Proposal) -> Mapping[Tensor, Tensor]:
+    if isinstance(proposal, Replace):
+        return proposal.tensors
+    tensors = [proposal] if isinstance(proposal, Tensor) else proposal
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"the rule returned a {type(proposal).__name__}")
+    # A rule may leave out an output that it cannot supply, or give None or an absent tensor for it.
+    return {old: new for old, new in zip(node.outputs, tensors, strict=False) if new}

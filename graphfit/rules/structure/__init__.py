@@ -1,0 +1,1 @@
+"""Rules on constants, no-ops, duplicates, branches and functions."""

@@ -1,0 +1,43 @@
+"""Put a branch's or a function's nodes in the place of the node that stands for them."""
+
+from graphfit.graph import Node
+from graphfit.rewrite import Builder, Proposal, rule
+
+
+@rule("inline-constant-if", root=("If", "IF"), formats=("onnx", "tflite"))
+def inline_constant_if(node: Node, build: Builder) -> Proposal:
+    """Replace an If whose condition is constant by the branch that it takes.
+
+    A condition often becomes constant once `--shape` has frozen the inputs, or `--pin` has fixed one.
+    """
+    branch = node.graph.dialect.body(node)
+    return None if branch is None else build.inline(branch, node.inputs[1:])
+
+
+@rule("inline-function", root="*")
+def inline_function(node: Node, build: Builder) -> Proposal:
+    """Replace a call of a local function by its body, where other rules can then improve that.
+
+    The function's definition stays in the model.
+    """
+    body = None if node.subgraphs else node.graph.dialect.body(node)
+    return None if body is None else build.inline(body, node.inputs)
+
+
+@rule("expand-definition", root="*", cures_only=True)
+def expand_definition(node: Node, build: Builder) -> Proposal:
+    """Replace an operator that the target lacks by the simpler ones in which ONNX defines it.
+
+    This covers Attention, RotaryEmbedding, the losses and many more. Operators whose definition
+    overflows, or whose kernels round differently from it, have rules of their own instead.
+    """
+    if node.op in UNSAFE_DEFINITIONS or build.accepted(node):
+        return None
+    body = node.graph.dialect.definition(node)
+    return None if body is None else build.inline(body, node.inputs)
+
+
+# Softplus and Mish take exp of an unbounded value, and these normalisations subtract two large squares.
+UNSAFE_DEFINITIONS = frozenset(
+    {"Softplus", "Mish", "LayerNormalization", "GroupNormalization", "Bernoulli", "Range", "SequenceMap"}
+)
