@@ -1,0 +1,58 @@
+"""Set the sizes of dynamic inputs, and carry shapes and constness through a graph that was just read."""
+
+from collections.abc import Mapping
+
+from graphfit.errors import InputError
+from graphfit.formats.inputs import frozen_shapes
+from graphfit.formats.tflite.dialect import TfliteDialect
+from graphfit.formats.tflite.operators import CUSTOM
+from graphfit.formats.tflite.source import signatures
+from graphfit.graph import Graph, Model, Tensor
+
+
+def freeze_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> set[Tensor]:
+    """Gives the inputs that changed. A name that several signatures share sets the input of each."""
+    named: dict[str, list[Tensor]] = {}
+    for graph in model.graphs:
+        for tensor in graph.inputs:
+            named.setdefault(tensor.name, []).append(tensor)
+    aliases: dict[str, list[Tensor]] = {}
+    for graph, signature in signatures(model):
+        for alias, name in signature.inputs:
+            aliases.setdefault(alias, []).extend(tensor for tensor in graph.inputs if tensor.name == name)
+    changed: dict[Tensor, tuple[int, ...]] = {}
+    for name, shape in shapes.items():
+        for tensor in named.get(name) or aliases.get(name) or ():
+            changed |= frozen_shapes(model.name, [tensor], {tensor.name: shape})
+        if not named.get(name) and not aliases.get(name):
+            inputs = [t for graph in model.graphs for t in graph.inputs] if name else model.graph.inputs
+            changed |= frozen_shapes(model.name, inputs, {name: shape})
+    for tensor, shape in changed.items():
+        if max(shape, default=0) >= 2**31:
+            raise InputError(f"{model.name}: --shape for {tensor.name} has a size beyond TFLite's 32 bits")
+        tensor.shape = shape
+        model.frozen.append(tensor.name)
+    return set(changed)
+
+
+def propagate(graph: Graph, dialect: TfliteDialect, frozen: set[Tensor]) -> None:
+    """The file's shapes are trusted where they are static and nothing before them has changed."""
+    changed = frozen.intersection(graph.inputs)
+    is_frozen = bool(changed)
+    for node in graph.members:
+        before = [output.shape for output in node.outputs]
+        # An empty shape also stands for one that the converter did not know.
+        trusted = all(shape and None not in shape for shape in before)
+        if trusted and (not changed or changed.isdisjoint(node.inputs)):
+            dialect.classify(node)
+            continue
+        if node.op.startswith(CUSTOM):
+            for output in node.outputs:
+                if output.shape == () and not output.source.record["has_rank"]:
+                    output.shape = None
+        dialect.infer(node)
+        for output, shape in zip(node.outputs, before, strict=True):
+            if output and output.shape != shape:
+                changed.add(output)
+                if not is_frozen or output.shape is None:
+                    output.source.shape = output.shape
