@@ -14,6 +14,7 @@ VERSION = 1
 VARIABLES = {
     "rknn": "GRAPHFIT_RKNN_PYTHON",
     "litert-qualcomm": "GRAPHFIT_LITERT_QUALCOMM_PYTHON",
+    "ai-edge-quantizer": "GRAPHFIT_QUANTIZER_PYTHON",
     "webgpu": "VK_ICD_FILENAMES",
 }
 
@@ -49,11 +50,15 @@ def record(name: str, path: Path) -> None:
     write_text(settings_file(), json.dumps({"version": VERSION, "paths": paths}, indent=2) + "\n")
 
 
+def locate(name: str) -> str | None:
+    return os.environ.get(VARIABLES[name]) or _recorded().get(name)
+
+
 def launch_settings(name: str | None, location: str | None = None) -> tuple[str, dict[str, str]]:
     """The interpreter and the environment variables for a toolchain on this machine."""
     if name is None:
         return sys.executable, {}
-    location = location or os.environ.get(VARIABLES[name]) or _recorded().get(name)
+    location = location or locate(name)
     if name == "webgpu":
         return sys.executable, _vulkan_environment(location) if location else {}
     environment = {}

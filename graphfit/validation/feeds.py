@@ -69,7 +69,7 @@ def make_feed(
     override: bool = False,
     tame: bool = False,
 ) -> Feed:
-    """`override` also feeds the inputs that have defaults. `tame` keeps to values that nearly any model takes."""
+    """`override` also feeds inputs that have defaults. `tame` keeps to values that nearly any model takes."""
     rng = np.random.default_rng(trial)
     values: dict[str, Any] = {}
     flags = 0
