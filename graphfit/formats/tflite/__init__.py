@@ -1,4 +1,4 @@
-"""TFLite (LiteRT) models. Writing, building and archives are in modules of their own, which lint never loads."""
+"""TFLite (LiteRT) models. The writer, builder and archives are modules that lint never loads."""
 
 from graphfit.formats.tflite.metadata import appended_files, metadata_entries, set_metadata_entry
 from graphfit.formats.tflite.reader import read_tflite

@@ -6,6 +6,7 @@ from graphfit.errors import InputError
 from graphfit.formats.inputs import frozen_shapes
 from graphfit.formats.tflite.dialect import TfliteDialect
 from graphfit.formats.tflite.operators import CUSTOM
+from graphfit.formats.tflite.shapes import output_shapes
 from graphfit.formats.tflite.source import signatures
 from graphfit.graph import Graph, Model, Tensor
 
@@ -37,8 +38,8 @@ def freeze_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> set[Te
 
 def propagate(graph: Graph, dialect: TfliteDialect, frozen: set[Tensor]) -> None:
     """The file's shapes are trusted where they are static and nothing before them has changed."""
-    changed = frozen.intersection(graph.inputs)
-    is_frozen = bool(changed)
+    is_frozen = not frozen.isdisjoint(graph.inputs)
+    changed = {tensor for tensor in graph.inputs if tensor in frozen or not tensor.is_static}
     for node in graph.members:
         before = [output.shape for output in node.outputs]
         # An empty shape also stands for one that the converter did not know.
@@ -50,8 +51,16 @@ def propagate(graph: Graph, dialect: TfliteDialect, frozen: set[Tensor]) -> None
             for output in node.outputs:
                 if output.shape == () and not output.source.record["has_rank"]:
                     output.shape = None
+        # Quantisers add tensors without a shape signature, which look static though they follow a dynamic one.
+        is_dynamic = any(not tensor.is_static for tensor in node.inputs if tensor)
+        if is_dynamic and (shapes := output_shapes(node)) is not None:
+            for output, shape in zip(node.outputs, shapes, strict=True):
+                if output and not output.source.record["shape_signature"]:
+                    output.shape = shape
         dialect.infer(node)
         for output, shape in zip(node.outputs, before, strict=True):
+            if not output.is_static:
+                changed.add(output)
             if output and output.shape != shape:
                 changed.add(output)
                 if not is_frozen or output.shape is None:

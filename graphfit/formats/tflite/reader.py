@@ -116,6 +116,9 @@ class _Reader:
         graph.source = GraphSource(record, index, tensors)
         graph.inputs = [_item(tensors, place, "tensor") for place in record["inputs"] or ()]
         graph.outputs = [_item(tensors, place, "tensor") for place in record["outputs"] or ()]
+        graph.source.interface = {
+            side: [t.name for t in getattr(graph, side)] for side in ("inputs", "outputs")
+        }
         for tensor in graph.inputs:
             tensor.is_input, tensor.is_constant = True, False
         for tensor in graph.outputs:
@@ -125,6 +128,13 @@ class _Reader:
         graph.source.spare = [
             t for t in tensors if not (t.consumers or t.producer or t.is_input or t.is_output)
         ]
+        for tensor in tensors:
+            if (
+                tensor.is_static
+                and 0 in tensor.dims
+                and not (tensor.producer or tensor.is_input or tensor.load)
+            ):
+                tensor.is_constant, tensor.value = True, np.zeros(tensor.dims, tensor.dtype)
         self._measure(graph)
         self.graphs[self._open.pop()] = graph
         return graph

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphfit.formats.tflite.operators import BINARY, POOLS, REDUCERS, RESIZES, data_index
+from graphfit.formats.tflite.sizes import known_sizes
 from graphfit.graph import Node, Shape, Tensor, Unknown
 
 Size = int | None
@@ -16,10 +17,13 @@ Sizes = Sequence[Size]
 MAX_SETTING = 4096  # Elements of an input that holds a shape, axes or the like.
 # What a node with the wrong inputs or options raises. Its runtime refuses it too; here its shape is unknown.
 MALFORMED = (ArithmeticError, IndexError, KeyError, TypeError, ValueError)
-UNARY = """ABS CAST CEIL COS CUMSUM DENSIFY DEQUANTIZE ELU EXP FAKE_QUANT FLOOR GELU HARD_SWISH L2_NORMALIZATION
-    LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOGICAL_NOT LOGISTIC LOG_SOFTMAX NEG QUANTIZE RELU RELU6 RELU_0_TO_1
-    RELU_N1_TO_1 REVERSE_V2 REVERSE_SEQUENCE ROUND RSQRT SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE REAL IMAG
-    COMPLEX_ABS BUCKETIZE DYNAMIC_UPDATE_SLICE MATRIX_SET_DIAG""".split()  # noqa: SIM905
+UNARY = """
+    ABS CAST CEIL COS CUMSUM DENSIFY DEQUANTIZE ELU EXP FAKE_QUANT FLOOR GELU HARD_SWISH
+    L2_NORMALIZATION LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOGICAL_NOT LOGISTIC LOG_SOFTMAX NEG
+    QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_V2 REVERSE_SEQUENCE ROUND RSQRT SIGN SIN
+    SOFTMAX SQRT SQUARE TANH ZEROS_LIKE REAL IMAG COMPLEX_ABS BUCKETIZE DYNAMIC_UPDATE_SLICE
+    MATRIX_SET_DIAG
+""".split()  # noqa: SIM905
 
 
 def output_shapes(node: Node) -> list[Shape] | None:
@@ -135,8 +139,8 @@ def _matmul(node: Node) -> Sizes:
 
 
 def _reshape(node: Node) -> Sizes:
-    wanted = node.attrs["shape"] if "shape" in node.attrs else setting(node, "shape")
-    rest = math.prod(size for size in wanted if size != -1)
+    wanted = node.attrs["shape"] if "shape" in node.attrs else known_sizes(node.inputs[1])
+    rest = _product([size for size in wanted if size != -1])
     total = None if node.inputs[0].shape is None else _product(_data(node))
     return [_over(total, rest) if size == -1 else size for size in wanted]
 

@@ -39,6 +39,7 @@ class GraphSource:
     record: Record = field(default_factory=lambda: blank("SubGraph"))
     index: int | None = None
     tensors: list[Tensor] = field(default_factory=list)
+    interface: dict[str, list[str]] = field(default_factory=dict)  # The names of "inputs" and "outputs".
     spare: list[Tensor] = field(default_factory=list)  # Those that no operator names, such as block scales.
 
 
@@ -67,7 +68,7 @@ def signatures(model: Model) -> list[tuple[Graph, Signature]]:
 
 def _follow(pairs: list[tuple[str, str]], graph: Graph, side: str) -> list[tuple[str, str]]:
     source: GraphSource = graph.source
-    before = [source.tensors[index].source.name for index in source.record[side] or ()]
+    before = source.interface.get(side, [])
     now = [tensor.name for tensor in getattr(graph, side)]
     renamed = {}
     if len(before) == len(now):

@@ -1,4 +1,4 @@
-"""The lowest version of an operator that has the types and options of a new node, as the converter sets it."""
+"""The lowest version of an operator that has the types and options of a new node."""
 
 from graphfit.formats.tflite.operators import COMPARISONS, RESIZES, data_index
 from graphfit.graph import Node

@@ -48,7 +48,7 @@ def _write(record: Record, files: dict[str, bytes], file: BinaryIO) -> None:
 
 
 def running_order(graph: Graph) -> list[Node]:
-    """The order of the file, with a producer pulled forward where needed, so that no side effect is delayed."""
+    """The order of the file, with producers pulled forward as needed, so that no side effect is delayed."""
     placed: dict[Node, None] = {}
     pending = sorted(graph.nodes, key=lambda node: node.order)[::-1]
     while pending:
@@ -154,7 +154,9 @@ class _Writer:
         tensors = [tensor for tensor in source.tensors if tensor in used]
         places = {tensor: index for index, tensor in enumerate(dict.fromkeys([*tensors, *used]))}
         self._places[graph] = places
-        self._edited |= list(places) != source.tensors or any(t.shape != t.source.shape for t in tensors)
+        self._edited |= list(places) != source.tensors or any(
+            not t.source or t.shape != t.source.shape for t in tensors
+        )
         self._edited |= len(nodes) != len(source.record["operators"] or ())
         return source.record | {
             "name": graph.name if source.index is None else source.record["name"],
