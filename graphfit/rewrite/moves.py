@@ -1,0 +1,129 @@
+"""Find the best rewrite at one node. A move is a rule's step with the steps that it makes possible."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from graphfit.graph import Node
+from graphfit.rewrite.attempt import RuleCrash, attempt
+from graphfit.rewrite.editor import Change, Editor, is_live
+from graphfit.rewrite.journal import Step as JournalStep
+from graphfit.rewrite.ledger import Cost, Ledger, neighbours, surroundings
+from graphfit.rewrite.rule import ANY_OPERATOR, Kind, Rule, Skip
+
+# Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
+STEPS_PER_MOVE = 300
+STEPS_PER_NEW_NODE = 6
+
+
+@dataclass(frozen=True)
+class Step:
+    rule: Rule
+    node: str
+    position: int  # In the journal, just after the step.
+
+
+class Mover:
+    def __init__(self, editor: Editor, ledger: Ledger, rules: Sequence[Rule]) -> None:
+        self.editor, self.ledger = editor, ledger
+        self.steps: list[Step] = []
+        self.skips: dict[Node, dict[str, str]] = defaultdict(dict)  # Why rules passed a refused node by.
+        self.crashes: dict[str, str] = {}
+        self.approximate = False
+        dialect = editor.model.dialect
+        self._rules = [r for r in rules if dialect.format in r.formats and r.min_opset <= dialect.opset]
+        self._by_root: dict[tuple[str, str], list[Rule]] = {}
+        self._budget = 0
+
+    def improve(self, node: Node, depth: int) -> list[Node] | None:
+        """Make the move at `node` that lowers the cost most, and return the nodes that it touched.
+
+        `depth` is how many steps it may look past a first one that does not pay by itself.
+        """
+        self._budget = STEPS_PER_MOVE
+        return self._best_move(node, depth, None, is_first=True)
+
+    def _rules_for(self, node: Node) -> list[Rule]:
+        key = node.op, node.kind
+        if key not in self._by_root:
+            roots = {ANY_OPERATOR, *key}
+            self._by_root[key] = [rule for rule in self._rules if not roots.isdisjoint(rule.roots)]
+        return self._by_root[key]
+
+    def _is_near_refusal(self, node: Node) -> bool:
+        penalty = self.ledger.penalty
+        return bool(self.ledger.total.penalty) and (
+            bool(penalty(node)) or any(map(penalty, neighbours(node)))
+        )
+
+    def _best_move(
+        self, node: Node, depth: int, must_remove: set[Node] | None, is_first: bool = False
+    ) -> list[Node] | None:
+        journal, before = self.editor.journal, self.ledger.total
+        start = journal.position
+        may_cure = (depth > 0 or not is_first) and self._is_near_refusal(node)
+        best: tuple[Cost, list[JournalStep], list[Node]] | None = None
+        for rule in self._rules_for(node):
+            is_cure = rule.cures_only or rule.kind is not Kind.EXACT
+            if (is_cure and not may_cure) or (rule.kind is not Kind.EXACT and not self.approximate):
+                continue
+            change = self._step(rule, node, is_first)
+            if change is None:
+                continue
+            # A follow-up must build on the move, or a needless step could ride on an unrelated gain.
+            if must_remove is not None and must_remove.isdisjoint(change.removed):
+                journal.seek(start)
+                continue
+            touched = [*change.added, *change.altered]
+            if depth > 0 and change.added:
+                touched += self._follow_up(change, depth - 1)
+            cost = self.ledger.total
+            pays = cost.penalty < before.penalty if is_cure else cost < before
+            steps = journal.take_back(start)
+            if pays and (best is None or cost < best[0]):
+                best = cost, steps, touched
+        if best is None:
+            return None
+        journal.replay(best[1])
+        return best[2]
+
+    def _step(self, rule: Rule, node: Node, is_first: bool) -> Change | None:
+        if rule.name in self.crashes or self._budget <= 0:
+            return None
+        try:
+            outcome = attempt(rule, node, self.editor, self.ledger.accepts)
+        except RuleCrash as crash:
+            self.crashes[rule.name] = str(crash)
+            return None
+        if not isinstance(outcome, Change):
+            if isinstance(outcome, Skip) and is_first and self.ledger.penalty(node):
+                self.skips[node][rule.name] = outcome.reason
+            return None
+        self._budget += STEPS_PER_NEW_NODE * len(outcome.added) if is_first else -1
+        self.ledger.record(outcome)
+        journal = self.editor.journal
+        step = Step(rule, node.name, journal.position + 1)
+        journal.do(partial(self.steps.append, step), self.steps.pop)
+        return outcome
+
+    def _follow_up(self, change: Change, depth: int) -> list[Node]:
+        made, touched = set(change.added), []
+        pending = list(reversed(in_working_order(list(surroundings(change.added, 1)))))
+        while pending:
+            node = pending.pop()
+            if not is_live(node):
+                continue
+            # Looking further pays where a node is refused; elsewhere it would only multiply the tries.
+            further = depth if node in made and self.ledger.penalty(node) else 0
+            if moved := self._best_move(node, further, None if node in made else made):
+                made.update(other for other in moved if other.source is None)
+                pending += reversed(moved)
+                touched += moved
+        return touched
+
+
+def in_working_order(nodes: Sequence[Node]) -> list[Node]:
+    """Constant nodes from the last, so that a chain folds in one step; then the others from the first."""
+    constants = [node for node in nodes if node.is_constant]
+    return constants[::-1] + [node for node in nodes if not node.is_constant]

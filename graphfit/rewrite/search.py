@@ -1,0 +1,164 @@
+"""Choose the rewrites that help the targets.
+
+Moves are judged locally, which is quick, and each round of them by a simulation of the whole model,
+which sees partitions. Every move lowers a whole-number cost and rounds are capped, so the search ends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphfit.graph import Node
+from graphfit.graph.order import CycleError
+from graphfit.profiles import Profile
+from graphfit.progress import report_progress
+from graphfit.rewrite.editor import Editor, is_live
+from graphfit.rewrite.ledger import Ledger, neighbours
+from graphfit.rewrite.moves import Mover, Step, in_working_order
+from graphfit.rewrite.rule import Kind, Rule
+from graphfit.simulate import Judge, outline
+
+LOOK_AHEAD = 3
+MOST_ROUNDS = 12
+# Nodes simulated, over all the simulations that sort helpful moves from harmful ones in a round.
+CAUTION_BUDGET = 400_000
+FEWEST_CAUTIOUS_CHECKS = 8
+NO_PARTITION = 2**31
+
+
+@dataclass(frozen=True)
+class Standing:
+    """For each target: whether it refuses the model, its partitions, and its CPU nodes. Lower is better."""
+
+    ranks: tuple[tuple[bool, int, int], ...]
+    on_cpu: dict[Node, None]
+
+    def is_no_worse_than(self, other: "Standing") -> bool:
+        return all(mine <= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
+
+    @property
+    def is_cut(self) -> bool:
+        return any(1 < partitions < NO_PARTITION for _, partitions, _ in self.ranks)
+
+
+class Search:
+    def __init__(self, editor: Editor, profiles: Sequence[Profile], rules: Sequence[Rule]) -> None:
+        self.editor, self._profiles = editor, profiles
+        self._has_approximate = any(rule.kind is Kind.APPROXIMATE for rule in rules)
+        self.ledger = Ledger(editor, [Judge(editor.model, profile) for profile in profiles])
+        self.mover = Mover(editor, self.ledger, rules)
+        self.start = editor.journal.position
+        self.standing = self._simulate()
+        self._checks_left = 0
+        self.ledger.recount()
+
+    @property
+    def steps(self) -> list[Step]:
+        return self.mover.steps
+
+    def run(self) -> None:
+        """Exact rules as far as they go, and then approximate ones, if given, on what is still refused."""
+        first, work = self.standing, self.ledger.running_work()
+        # Plain gains first: there is no point in curing a node that can be dropped.
+        self._round(depth=0)
+        self._settle()
+        if self._has_approximate and self.ledger.total.penalty:
+            self.mover.approximate = True
+            self._settle()
+        is_changed_anyway = self.start > 0 or bool(self.editor.model.frozen)
+        if not is_changed_anyway and (self.standing.ranks, self.ledger.running_work()) == (first.ranks, work):
+            self.editor.journal.seek(self.start)  # Only folding that the runtime does by itself.
+            self.standing = first
+
+    def _settle(self) -> None:
+        for _ in range(MOST_ROUNDS):
+            if not self._round(LOOK_AHEAD):
+                break
+
+    def _round(self, depth: int) -> bool:
+        journal, before, cost = self.editor.journal, self.standing, self.ledger.total
+        start = journal.position
+        nodes = in_working_order(list(self.editor.model.walk()))
+        self._sweep(nodes, depth, spreads=True)
+        if journal.position == start:
+            return False
+        bold = self._simulate_if_no_worse(before)
+        # Gains at one island can hide a new partition at another, so a model that is still cut gets a
+        # second, cautious try.
+        if bold is None or (bold.is_cut and self.ledger.total.penalty < cost.penalty):
+            steps = journal.take_back(start)
+            self._sweep_cautiously(nodes, depth)
+            if bold is not None and bold.is_no_worse_than(self.standing):
+                journal.seek(start)
+                journal.replay(steps)
+                self.standing = bold
+        else:
+            self.standing = bold
+        self.ledger.recount()
+        return journal.position != start
+
+    def _sweep(self, nodes: Sequence[Node], depth: int, spreads: bool) -> None:
+        for index, first in enumerate(nodes):
+            report_progress("rewriting", index, len(nodes))
+            pending = [first]
+            while pending:
+                node = pending.pop()
+                if is_live(node) and (touched := self.mover.improve(node, depth)):
+                    pending += [n for n in reversed(touched) if spreads or n.source is None]
+
+    def _sweep_cautiously(self, nodes: Sequence[Node], depth: int) -> None:
+        """One group of CPU nodes at a time, keeping only what the whole model gains from."""
+        self._checks_left = max(FEWEST_CAUTIOUS_CHECKS, CAUTION_BUDGET // len(nodes))
+        groups = _cpu_groups(nodes, self.standing.on_cpu)
+        most = self._checks_left // 2
+        merged = [[node for group in groups[index::most] for node in group] for index in range(most)]
+        grouped = {node for group in groups for node in group}
+        for group in [*filter(None, merged), [node for node in nodes if node not in grouped]]:
+            self._keep_what_helps(group, depth)
+
+    def _keep_what_helps(self, nodes: Sequence[Node], depth: int) -> None:
+        start = self.editor.journal.position
+        self._sweep(nodes, depth, spreads=False)
+        if self.editor.journal.position == start:
+            return
+        self._checks_left -= 1
+        if (after := self._simulate_if_no_worse(self.standing)) is not None:
+            self.standing = after
+            return
+        self.editor.journal.seek(start)
+        for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) if len(nodes) > 1 else ():
+            if self._checks_left > 0:
+                self._keep_what_helps(half, depth)
+
+    def _simulate(self) -> Standing:
+        outlines = [outline(self.editor.model, profile) for profile in self._profiles]
+        # Having no partition is worst of all, unless there is nothing to run.
+        ranks = tuple(
+            (not each.loads, each.partitions or (NO_PARTITION if each.cpu else 1), len(each.cpu))
+            for each in outlines
+        )
+        return Standing(ranks, {node: None for each in outlines for node in each.cpu})
+
+    def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
+        try:
+            standing = self._simulate()
+        except CycleError:
+            return None
+        return standing if standing.is_no_worse_than(other) else None
+
+
+def _cpu_groups(nodes: Sequence[Node], on_cpu: dict[Node, None]) -> list[list[Node]]:
+    """Connected CPU nodes, with the nodes at their rim, where a cure may be rooted."""
+    import networkx as nx
+
+    place = {node: index for index, node in enumerate(nodes)}
+    links: nx.Graph[int] = nx.Graph()
+    for node in on_cpu:
+        if node in place:
+            links.add_node(place[node])
+            near = (other for other in neighbours(node) if other in on_cpu and other in place)
+            links.add_edges_from((place[node], place[other]) for other in near)
+    groups = []
+    for component in sorted(nx.connected_components(links), key=min):
+        rim = (other for index in component for other in neighbours(nodes[index]) if other not in on_cpu)
+        groups.append([nodes[i] for i in sorted({*component, *(place[n] for n in rim if n in place)})])
+    return groups
