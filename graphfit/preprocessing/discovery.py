@@ -7,6 +7,7 @@ from typing import Any
 
 from graphfit.errors import InputError
 from graphfit.files import read_json
+from graphfit.formats.tflite import metadata_entries
 from graphfit.graph import Model
 from graphfit.preprocessing.contract import CHANNELS, PRESETS, RAW, Contract, Normalization
 from graphfit.preprocessing.encoding import Encoding, byte_normalization
@@ -15,7 +16,6 @@ from graphfit.preprocessing.sources import edgefirst, hugging_face, tflite_metad
 from graphfit.preprocessing.sources.embedded import (
     as_object,
     exporter_metadata,
-    metadata_buffers,
     read_embedded,
 )
 
@@ -105,7 +105,7 @@ def _statements(model: Model, image: ImageInput) -> Iterator[Statement]:
             yield Statement(form, contract, document, path)
     if ultralytics.is_ultralytics(metadata := exporter_metadata(model)):
         yield Statement(ULTRALYTICS, ultralytics.read(metadata))
-    if (data := metadata_buffers(model).get(tflite_metadata.NAME)) is not None:
+    if model.format == "tflite" and (data := metadata_entries(model).get(tflite_metadata.NAME)):
         index = model.graph.inputs.index(image.tensor)
         yield Statement(TFLITE, tflite_metadata.read(data, index, f"{model.name}: {tflite_metadata.NAME}"))
 

@@ -2,26 +2,16 @@
 
 import ast
 import json
-from collections.abc import MutableMapping
 from typing import Any
 
 from graphfit.errors import InputError
+from graphfit.formats.tflite import appended_files
 from graphfit.graph import Model
-
-
-def attached_files(model: Model) -> MutableMapping[str, bytes]:
-    files: MutableMapping[str, bytes] = getattr(model.dialect, "attached_files", {})
-    return files
-
-
-def metadata_buffers(model: Model) -> MutableMapping[str, bytes]:
-    buffers: MutableMapping[str, bytes] = getattr(model.dialect, "metadata_buffers", {})
-    return buffers
 
 
 def read_embedded(model: Model, filename: str) -> dict[str, Any] | None:
     text = (
-        attached_files(model).get(filename)
+        appended_files(model).get(filename)
         if model.format == "tflite"
         else model.metadata.get(_key(model, filename))
     )
@@ -36,7 +26,7 @@ def read_embedded(model: Model, filename: str) -> dict[str, Any] | None:
 
 def write_embedded(model: Model, filename: str, document: dict[str, Any]) -> None:
     if model.format == "tflite":
-        attached_files(model)[filename] = json.dumps(document).encode()
+        appended_files(model)[filename] = json.dumps(document).encode()
     else:
         model.metadata[_key(model, filename)] = json.dumps(document)
 
@@ -45,7 +35,7 @@ def exporter_metadata(model: Model) -> dict[str, Any]:
     """An exporter's free-form entries. In TFLite, Ultralytics writes them as JSON or as a Python literal."""
     if model.format != "tflite":
         return dict(model.metadata)
-    files = attached_files(model)
+    files = appended_files(model)
     text = (files.get("metadata.json") or files.get("temp_meta.txt") or b"").decode(errors="replace")
     for parse in (json.loads, ast.literal_eval):
         try:
