@@ -37,7 +37,7 @@ class SetupResult:
 def setup(
     name: str | None = None, *, python: StrPath | None = None, driver: StrPath | None = None
 ) -> SetupResult:
-    """Install the toolchain `name`, or record an existing `python` or Vulkan `driver`. With no name, list them."""
+    """Install the toolchain `name`, or record an existing `python` or Vulkan `driver`. No name lists them."""
     if name is None:
         if python or driver:
             raise InputError(f"name the toolchain to set up: {', '.join(RECIPES)}")

@@ -46,18 +46,6 @@ def operators(model: bytes) -> list[Operator]:
     return found
 
 
-def signature_inputs(model: bytes) -> dict[str, list[str]]:
-    """The names of the input tensors of each signature that is not the main subgraph's."""
-    root = schema.Model.GetRootAs(model)
-    found = {}
-    for signature in map(root.SignatureDefs, range(root.SignatureDefsLength())):
-        if signature.SubgraphIndex():
-            graph = root.Subgraphs(signature.SubgraphIndex())
-            inputs = map(graph.Inputs, range(graph.InputsLength()))
-            found[_text(signature.SignatureKey())] = [_text(graph.Tensors(each).Name()) for each in inputs]
-    return found
-
-
 def _text(value: bytes | None) -> str:
     return (value or b"").decode(errors="replace")
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ RANGES = ((-1, 1), (0, 255), (-4, -1), (-4, 4), (0, 1), (-20, 20), (-2, 2), (-8,
 FEWEST_TRIALS = 2
 #: Work is counted in multiply-accumulates; an element written and a node launched are priced in them.
 WORK_BUDGET, ELEMENT_WORK, NODE_WORK, UNKNOWN_NODE_WORK = 4e9, 20, 2e4, 4e6
+SLOWER_KERNELS = 2  # LiteRT's built-in ones, against ONNX Runtime's.
 MOST_ELEMENTS = 2**23
 LARGEST_INPUT = 2**28
 SEQUENCE_LENGTH = 3
@@ -32,6 +33,8 @@ class Sizes:
     other: int
     #: Added for each later axis, so that swapped axes show.
     step: int = 0
+    #: Prefer the size that a TFLite file holds, unless it is the placeholder 1.
+    as_stored: bool = False
 
 
 #: Tried in turn until the original runs. Many models need a multiple of their total stride.
@@ -59,7 +62,8 @@ def trial_count(model: Model) -> int:
         with suppress(Unknown):
             cost = model.dialect.macs(node) + ELEMENT_WORK * sum(each.size for each in node.outputs if each)
         work += NODE_WORK + cost
-    return max(FEWEST_TRIALS, min(len(RANGES), int(WORK_BUDGET / work)))
+    budget = WORK_BUDGET / (SLOWER_KERNELS if model.format == "tflite" else 1)
+    return max(FEWEST_TRIALS, min(len(RANGES), int(budget / work)))
 
 
 def make_feed(
@@ -97,14 +101,15 @@ def make_feed(
 def concrete_shape(spec: InputSpec, sizes: Sizes) -> tuple[int, ...]:
     if spec.dtype is None:
         raise CannotFeed(f"input '{spec.name}' is not a tensor or a sequence of tensors")
-    shape = tuple(
-        size
-        if size is not None
-        else sizes.batch
-        if axis in spec.batch_axes
-        else sizes.other + axis * sizes.step
-        for axis, size in enumerate((None, None) if spec.shape is None else spec.shape)
-    )
+
+    def chosen(axis: int) -> int:
+        if axis in spec.batch_axes:
+            return sizes.batch
+        stored = spec.stored_shape[axis] if spec.stored_shape else 1
+        return (stored if sizes.as_stored and stored > 1 else sizes.other) + axis * sizes.step
+
+    declared = (None, None) if spec.shape is None else spec.shape
+    shape = tuple(chosen(axis) if size is None else size for axis, size in enumerate(declared))
     if math.prod(shape) > LARGEST_INPUT:
         raise CannotFeed(f"input '{spec.name}' ({format_shape(shape)}) is too large to make up values for")
     return shape
@@ -166,27 +171,23 @@ def plan_feeds(specs: Sequence[InputSpec], count: int, sizes: Sizes, tame: bool 
     if any(spec.has_default for spec in specs):
         feeds += [make_feed(specs, trial, sizes, True, tame) for trial in (0, 4, 3, 1)[: max(2, count // 2)]]
     if any(spec.is_dynamic for spec in specs):
-        uneven = Sizes(sizes.batch, sizes.other, step=32 if sizes.other >= 32 else 1)
-        others = (
-            Sizes(sizes.batch + 1, sizes.other),
-            uneven,
-            Sizes(3, 3),
-            Sizes(2, 2),
-            Sizes(10, 10),
-            Sizes(1, 1),
-        )
-        seen = {feeds[0].label}
-        for other in _affordable(specs, others):
-            if (feed := make_feed(specs, 0, other, tame=tame)).label not in seen:
-                seen.add(feed.label)
-                feeds.append(feed)
+        uneven = replace(sizes, step=32 if sizes.other >= 32 else 1)
+        others = (replace(sizes, batch=sizes.batch + 1), uneven, *(Sizes(n, n) for n in (3, 2, 10, 1)))
+        extra = {
+            feed.label: feed
+            for each in _affordable(specs, others)
+            for feed in [make_feed(specs, 0, each, tame=tame)]
+        }
+        extra.pop(feeds[0].label, None)
+        feeds += list(extra.values())[: max(2, count - 2)]
     return feeds
 
 
 def main_sizes(specs: Sequence[InputSpec]) -> list[Sizes]:
     """The sizes to try, without those that give the same shapes as an earlier one."""
     distinct: dict[object, Sizes] = {}
-    for sizes in _affordable(specs, MAIN_SIZES):
+    stored = [Sizes(1, 32, as_stored=True)] * any(spec.stored_shape for spec in specs)
+    for sizes in _affordable(specs, [*stored, *MAIN_SIZES]):
         distinct.setdefault(tuple(concrete_shape(spec, sizes) for spec in specs), sizes)
     return list(distinct.values()) or [MAIN_SIZES[-1]]
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from graphfit.errors import ToolchainError, first_line
-from graphfit.graph import Model
+from graphfit.graph import Graph, Model
 from graphfit.runtimes import CPU_ADAPTERS, Execution, Placement, Toolchain, Trial
 from graphfit.runtimes.model_files import ModelFiles, ModelSource
 from graphfit.runtimes.placement import Values
@@ -20,7 +19,11 @@ from graphfit.validation.specs import InputSpec, input_specs
 
 Convert = Callable[[Values], Values]
 #: The runtime's own rewrites could hide a fault, or add one.
-AS_WRITTEN = {"onnx": {"optimization": "off"}, "tflite": {}}
+AS_WRITTEN: dict[str, dict[str, str]] = {"onnx": {"optimization": "off"}, "tflite": {}}
+#: MediaPipe's operators have no built-in kernel, but XNNPACK runs them.
+XNNPACK_ONLY = {
+    f"custom.{name}" for name in ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
+}
 TRIAL_LIMIT_S = 180.0
 
 
@@ -83,10 +86,13 @@ class Reference:
         self._folder = model.path.absolute().parent if model.path else None
         self.specs = input_specs(model)
         self._entries = [(None, self.specs)] + [
-            (key, input_specs(model, graph)) for key, graph in _other_signatures(model, original)
+            (key, input_specs(model, graph)) for key, graph in _other_signatures(model)
         ]
         self._quantization = {tensor.name: tensor.quantization for tensor in model.graph.outputs}
         self._random = draws_random_numbers(model)
+        self._options = AS_WRITTEN[self._format]
+        if any(node.op in XNNPACK_ONLY for node in model.walk()):
+            self._options = {"kernels": "xnnpack"}
         self._count = trials or trial_count(model)
         self._threads = ThreadPoolExecutor(2)
         self._runtime = self._candidates = self._open()
@@ -110,7 +116,7 @@ class Reference:
         self._threads.shutdown()
 
     def _open(self) -> Toolchain:
-        return Toolchain(CPU_ADAPTERS[self._format], AS_WRITTEN[self._format], timeout=TRIAL_LIMIT_S)
+        return Toolchain(CPU_ADAPTERS[self._format], self._options, timeout=TRIAL_LIMIT_S)
 
     @property
     def baseline(self) -> Baseline:
@@ -268,18 +274,10 @@ def _entered(feed: Feed, signature: str | None) -> Feed:
     )
 
 
-def _other_signatures(model: Model, source: ModelSource | Path) -> list[tuple[str, Any]]:
+def _other_signatures(model: Model) -> list[tuple[str, Graph]]:
     """The key of each TFLite entry point after the main one, with its graph."""
     if len(model.graphs) == 1:
         return []
-    from graphfit.runtimes.tflite_verdicts import signature_inputs
+    from graphfit.formats.tflite import signatures
 
-    keys = signature_inputs(ModelFiles(source, "tflite").data)
-    found = []
-    for graph in model.graphs[1:]:
-        wanted = [tensor.name for tensor in graph.inputs]
-        key = next((key for key, names in keys.items() if names == wanted), None)
-        if key is not None:
-            found.append((key, graph))
-            del keys[key]
-    return found
+    return [(signature.key, graph) for graph, signature in signatures(model) if graph is not model.graph]

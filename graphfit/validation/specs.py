@@ -46,6 +46,8 @@ class InputSpec:
     #: The dynamic axes that count samples, as against pixels or tokens.
     batch_axes: tuple[int, ...] = ()
     quantization: Quantization | None = None
+    #: The shape that a TFLite file holds for a dynamic input, and that runtimes use until told otherwise.
+    stored_shape: tuple[int, ...] | None = None
     is_sequence: bool = False
     has_default: bool = False
     #: The model uses it as an index into an axis of this size.
@@ -86,12 +88,21 @@ def _spec(tensor: Tensor, sets_size: bool, batch_names: set[str]) -> InputSpec:
             if (axis == 0 and rank > 1) or {*names[axis : axis + 1]} & batch_names
         ),
         quantization=tensor.quantization,
+        stored_shape=_stored_shape(tensor),
         is_sequence=is_sequence,
         has_default=tensor.load is not None,
         index_limit=min(limits, default=None),
         sets_size=sets_size and (not tensor.is_static or tensor.size <= FEW_VALUES) and rank <= 1,
         landmarks=_landmarks([node for node, _ in uses]),
     )
+
+
+def _stored_shape(tensor: Tensor) -> tuple[int, ...] | None:
+    if tensor.graph.dialect.format != "tflite" or tensor.shape is None:
+        return None
+    from graphfit.formats.tflite import default_shape
+
+    return default_shape(tensor)
 
 
 def _axis_names(tensor: Tensor) -> list[str]:
