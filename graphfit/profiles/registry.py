@@ -6,6 +6,9 @@ import importlib
 import pkgutil
 from typing import Generic, TypeVar
 
+from graphfit.errors import InputError, suggest
+from graphfit.profiles.schema import Profile
+
 Entry = TypeVar("Entry")
 
 
@@ -26,3 +29,11 @@ class Registry(Generic[Entry]):
                 importlib.import_module(f"{self._package}.{module.name}")
             self._is_loaded = True
         return self._entries
+
+    def named(self, name: str, profile: Profile, key: str) -> Entry:
+        """The entry that the profile names under `key`."""
+        entries = self.entries()
+        if name not in entries:
+            hint = suggest(name, entries) or f"; valid names: {', '.join(sorted(entries))}"
+            raise InputError(f"{profile.path or profile.name}: {key}: unknown name '{name}'{hint}")
+        return entries[name]

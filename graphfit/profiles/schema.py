@@ -106,6 +106,7 @@ class Runtime(Table):
     folds: bool | list[str] = False
     never_folds: list[str] = []
     inlines: bool = False
+    expands: list[str] = []
     lowerings: list[str] = []
     layout_sensitive: list[str] = []
     enters_subgraphs: bool = False

@@ -46,7 +46,7 @@ def output_count(node: Node) -> int:
 
 @fact
 def broadcast(node: Node) -> str:
-    """How the inputs' shapes differ: "none", "scalar", "one-way" (one has the output's shape) or "two-way"."""
+    """How the inputs' shapes differ: none, scalar, one-way (one has the output's shape) or two-way."""
     inputs = [tensor for tensor in node.inputs if tensor]
     stretched = [tensor for tensor in inputs if tensor.dims != node.output.dims]
     if not stretched:

@@ -1,0 +1,126 @@
+"""Give each step of a plan to a device, and group the steps into partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+
+from graphfit.graph import Graph, Model, Node
+from graphfit.profiles import Profile, Refusal, Support
+from graphfit.profiles.facts.general import quantized
+from graphfit.simulate.checks import CHECKS
+from graphfit.simulate.plan import Plan
+from graphfit.simulate.policies import POLICIES
+
+
+class Chooser:
+    """The device that takes a node, or the reasons why none does."""
+
+    def __init__(self, profile: Profile, support: Support) -> None:
+        self._profile = profile
+        self._support = support
+        self._devices = [(device, Support(profile, device)) for device in profile.partitioning.devices]
+
+    def choose(self, node: Node, verdict: list[Refusal] | None = None) -> str | list[Refusal]:
+        refusals = self._support.refusals(node) if verdict is None else verdict
+        if refusals or not self._devices:
+            return refusals or self._profile.device
+        is_quantized = quantized(node) or verdict is not None
+        offers = []
+        for device, support in self._devices:
+            reasons = support.refusals(node)
+            refusals = refusals + reasons
+            if not reasons:
+                offers.append(((is_quantized and device.quantized_cost) or device.cost, device.name))
+        return min(offers, key=lambda offer: offer[0])[1] if offers else refusals
+
+
+def opset_refusal(model: Model, profile: Profile) -> Refusal | None:
+    opset, wanted = model.dialect.opset, profile.opset
+    if model.format != "onnx" or not opset or wanted.min <= opset <= (wanted.max or opset):
+        return None
+    takes = f"{wanted.min} to {wanted.max}" if wanted.max else f"{wanted.min} or later"
+    note = f"the model's opset is {opset}; {profile.name} takes {takes}"
+    return Refusal("runtime", profile.name, "", wanted.effect, fact="opset", found=opset, note=note)
+
+
+@dataclass
+class Assignment:
+    """The verdict on each step by itself."""
+
+    devices: dict[Node, str] = field(default_factory=dict)
+    refusals: dict[Node, list[Refusal]] = field(default_factory=dict)
+    graphs: list[Graph] = field(default_factory=list)  # Those that are partitioned, outer ones first.
+
+
+def assign(plan: Plan, blocker: Refusal | None) -> Assignment:
+    chooser = Chooser(plan.profile, plan.support)
+    result = Assignment(graphs=list(plan.graphs))
+    for graph in result.graphs:
+        for step in graph.nodes:
+            choice = [blocker] if blocker else chooser.choose(step, plan.verdicts.get(step))
+            if isinstance(choice, str):
+                result.devices[step] = choice
+                continue
+            result.refusals[step] = choice
+            if plan.profile.runtime.enters_subgraphs:
+                result.graphs += step.subgraphs.values()
+    return result
+
+
+@dataclass
+class Grouping:
+    groups: list[list[Node]]
+    dropped: dict[Node, Refusal]  # Accepted steps that the policy leaves on the CPU.
+
+
+def group(plan: Plan, assignment: Assignment, cured: Collection[Node] = ()) -> Grouping:
+    """`cured` are refused steps to treat as accepted."""
+    profile = plan.profile
+    partition = POLICIES.named(profile.partitioning.policy, profile, "partitioning.policy")
+    devices = assignment.devices | dict.fromkeys(cured, _best_device(profile))
+    labels: dict[Node, Hashable] = dict(devices.items())
+    labels.update((step, (devices[step], late)) for step, late in plan.late.items() if step in devices)
+    result = Grouping([], {})
+    for graph in assignment.graphs:
+        result.groups += _kept(partition(graph.nodes, labels, profile), plan, result.dropped)
+    if sum(map(len, result.groups)) + len(result.dropped) < len(devices):
+        placed = {step for steps in result.groups for step in steps}
+        left = _dropped(profile, f"{profile.name} takes it, but its partitioner leaves it out")
+        result.dropped = {step: left for step in devices if step not in placed} | result.dropped
+    return result
+
+
+def _best_device(profile: Profile) -> str:
+    devices = profile.partitioning.devices
+    return min(devices, key=lambda device: device.cost).name if devices else profile.device
+
+
+def _dropped(profile: Profile, note: str) -> Refusal:
+    return Refusal("runtime", profile.name, "", fact="partition", note=note)
+
+
+def _kept(groups: list[list[Node]], plan: Plan, dropped: dict[Node, Refusal]) -> list[list[Node]]:
+    profile, rules = plan.profile, plan.profile.partitioning
+    if rules.min_nodes > 1 or rules.trivial_ops:
+        small = _dropped(profile, f"its partition would be too small for {profile.name} to keep")
+        for steps in groups:
+            if sum(step.op not in rules.trivial_ops for step in steps) < rules.min_nodes:
+                dropped.update(dict.fromkeys(steps, small))
+        groups = [steps for steps in groups if steps[0] not in dropped]
+    if rules.max_partitions is not None and len(groups) > rules.max_partitions:
+        count = "partition" if rules.max_partitions == 1 else f"{rules.max_partitions} partitions"
+        surplus = _dropped(profile, f"{profile.name} takes it, but keeps only the {rules.keep} {count}")
+        ranked = sorted(groups, key=len, reverse=True) if rules.keep == "largest" else groups
+        for steps in ranked[rules.max_partitions :]:
+            dropped.update(dict.fromkeys(steps, surplus))
+        groups = [steps for steps in groups if steps[0] not in dropped]
+    return groups
+
+
+def compile_failures(profile: Profile, groups: list[list[Node]]) -> Iterator[tuple[Node, Refusal]]:
+    for name in profile.partitioning.checks:
+        check = CHECKS.named(name, profile, "partitioning.checks")
+        for steps in groups:
+            for step, message in check(steps):
+                yield step, Refusal("runtime", profile.name, step.op, "fail", fact=name, note=message)

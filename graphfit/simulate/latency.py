@@ -1,0 +1,66 @@
+"""A rough latency, from counts of work and the profile's round figures. It ranks choices; it measures nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphfit.graph import Node
+from graphfit.simulate.crossings import crossing_tensors, size_of
+from graphfit.simulate.placement import Outline
+
+ONLY_RELABEL = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape")
+
+
+@dataclass(frozen=True)
+class Latency:
+    """An estimate, in milliseconds. Work of dynamic size counts as nothing."""
+
+    accelerator_ms: float
+    cpu_ms: float
+    crossing_ms: float
+    cpu_only_ms: float  # The whole model on the CPU.
+    assumptions: str
+
+    @property
+    def total_ms(self) -> float:
+        return self.accelerator_ms + self.cpu_ms + self.crossing_ms
+
+
+class Estimator:
+    def __init__(self, outline: Outline) -> None:
+        self._graphs = outline.assignment.graphs
+        self._cost = cost = outline.profile.cost
+        self.macs = {step: outline.plan.macs(step) for graph in self._graphs for step in graph.nodes}
+        self.on_cpu: dict[Node, float] = {}
+        self.on_accelerator: dict[Node, float] = {}  # Without the launch.
+        for step, macs in self.macs.items():
+            tensors = () if step.kind in ONLY_RELABEL else step.inputs + step.outputs
+            moved = sum(size_of(tensor) or 0 for tensor in tensors if not tensor.is_constant)
+            # Whichever is slower, the arithmetic or the memory, sets the time.
+            self.on_cpu[step] = max((macs or 0) / cost.cpu_gmacs, moved / cost.cpu_gb_per_s) / 1e6
+            self.on_accelerator[step] = (
+                max((macs or 0) / cost.accelerator_gmacs, moved / cost.accelerator_gb_per_s) / 1e6
+            )
+
+    def estimate(self, groups: Sequence[Sequence[Node]]) -> tuple[Latency, int]:
+        """The latency with these partitions, and the bytes that cross beyond the model's interface."""
+        cost = self._cost
+        index_of = {step: index for index, steps in enumerate(groups) for step in steps}
+        copied = inner = 0
+        for tensor, _, _, is_interface in crossing_tensors(self._graphs, index_of):
+            size = size_of(tensor) or 0
+            copied += size
+            inner += 0 if is_interface else size
+        cpu_only = sum(self.on_cpu.values())
+        latency = Latency(
+            sum(self.on_accelerator[step] for step in index_of) + len(index_of) * cost.launch_us / 1e3,
+            sum(time for step, time in self.on_cpu.items() if step not in index_of),
+            2 * len(groups) * cost.crossing_us / 1e3 + copied / cost.crossing_gb_per_s / 1e6,
+            cpu_only,
+            f"an estimate, not a measurement: {cost.accelerator_gmacs:g} GMAC/s and "
+            f"{cost.accelerator_gb_per_s:g} GB/s on the accelerator, with {cost.launch_us:g} us to launch an "
+            f"operator; {cost.cpu_gmacs:g} GMAC/s and {cost.cpu_gb_per_s:g} GB/s on the CPU; "
+            f"{cost.crossing_us:g} us and {cost.crossing_gb_per_s:g} GB/s to enter or leave a partition",
+        )
+        return latency, inner

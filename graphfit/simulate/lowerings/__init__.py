@@ -1,0 +1,110 @@
+"""What a runtime removes, fuses or groups before it partitions. A profile names the ones that apply.
+
+A lowering is a function in any module of this package, marked with `@lowering`. It reads a node and its
+neighbours and describes the change; it never edits them, and may raise `Unknown` to decline.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphfit.graph import Node, Tensor, Unknown
+from graphfit.profiles import Profile, Refusal, Support
+from graphfit.profiles.registry import Registry
+
+
+@dataclass
+class Lowered:
+    """`nodes` give way to `into`, which read and write the same tensors, or new ones among themselves."""
+
+    nodes: Sequence[Node]  # The first gives its name to the result.
+    into: Sequence[Node] = ()
+    # For a removal: the tensors that readers of the first node's outputs read instead.
+    forward: Sequence[Tensor] = ()
+    # Producers that are part of the result, but stay for as long as anything else reads them.
+    shared: Sequence[Node] = ()
+    # A group's nodes all still exist, so all are listed if it stays on the CPU. A fusion's are gone.
+    is_group: bool = False
+    # The verdict on `into`, where it is not the profile's on those nodes. Empty means accepted.
+    refusals: list[Refusal] | None = None
+
+
+@dataclass
+class Context:
+    profile: Profile
+    support: Support
+    memo: dict[Any, Any] = field(default_factory=dict)  # Lasts for one lowering's sweep over one model.
+
+    def refusal(self, node: Node, message: str, fails: bool = False) -> Refusal:
+        return Refusal("runtime", self.profile.name, node.op, "fail" if fails else "cpu", note=message)
+
+
+Match = Callable[[Node, Context], Lowered | None]
+
+
+@dataclass(frozen=True)
+class Lowering:
+    name: str
+    function: Match
+    roots: frozenset[str]
+    members: frozenset[str]
+    reach: int
+    binds: bool
+
+    def match(self, node: Node, context: Context) -> Lowered | None:
+        try:
+            return self.function(node, context)
+        except Unknown:
+            return None
+
+
+LOWERINGS: Registry[Lowering] = Registry(__name__)
+
+
+def lowering(
+    name: str, roots: Sequence[str] = (), members: Sequence[str] = (), reach: int = 1, binds: bool = False
+) -> Callable[[Match], Match]:
+    """Register a function that is tried on each node whose operator is in `roots` (on all, if empty).
+
+    `members` are the other operators that it may absorb, at most `reach` edges from the root. `binds` says
+    that it can put on the CPU a member that the target would take by itself.
+    """
+
+    def register(function: Match) -> Match:
+        LOWERINGS.add(name, Lowering(name, function, frozenset(roots), frozenset(members), reach, binds))
+        return function
+
+    return register
+
+
+def like(
+    node: Node,
+    op: str | None = None,
+    inputs: Sequence[Tensor] | None = None,
+    outputs: Sequence[Tensor] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+) -> Node:
+    """A detached node that differs from `node` only in what is given. Another operator has no attributes."""
+    is_same = op is None or op == node.op
+    made = Node(
+        op or node.op,
+        node.graph,
+        list(node.inputs if inputs is None else inputs),
+        list(node.outputs if outputs is None else outputs),
+        attrs if attrs is not None else node.attrs if is_same else {},
+    )
+    made.name, made.order, made.version = node.name, node.order, node.version
+    if is_same:
+        made.kind, made.source, made.subgraphs = node.kind, node.source, node.subgraphs
+    return made
+
+
+def stand_in(tensor: Tensor) -> Tensor:
+    """A copy of the tensor that a lowering may change and hand to `Support.refusals`."""
+    copy = Tensor(tensor.name, tensor.graph, tensor.dtype, tensor.shape)
+    copy.quantization, copy.producer, copy.consumers = tensor.quantization, tensor.producer, tensor.consumers
+    copy.is_input, copy.is_output, copy.is_constant = tensor.is_input, tensor.is_output, tensor.is_constant
+    copy.value, copy.load, copy.source = tensor.value, tensor.array, tensor.source
+    return copy

@@ -1,0 +1,159 @@
+"""The graph as the runtime has it when it partitions: inlined, folded and fused. It is a copy."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+
+from graphfit.graph import Graph, Model, Node, Tensor, Unknown
+from graphfit.profiles import Profile, Refusal, Support
+from graphfit.simulate.folding import folds
+from graphfit.simulate.lowerings import LOWERINGS, Context, Lowered, Lowering, like
+
+
+class Plan:
+    """Its nodes are called steps, to tell them from the user's nodes that they stand for."""
+
+    def __init__(self, model: Model, profile: Profile) -> None:
+        self.profile = profile
+        self.support = Support(profile)
+        # The user's nodes that still exist in a step, and those that were fused into it.
+        self.listed: dict[Node, list[Node]] = {}
+        self.absorbed: dict[Node, list[Node]] = {}
+        self.verdicts: dict[Node, list[Refusal]] = {}  # Where a lowering has decided.
+        self.late: dict[Node, int] = {}  # Steps of an expanded definition: how many rounds late they come.
+        self._copies: dict[Tensor, Tensor] = {}
+        self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
+        self._count = 0
+        self.graphs = [self._copy_graph(graph, None) for graph in model.graphs]
+        for name in profile.runtime.lowerings:
+            self._sweep(LOWERINGS.named(name, profile, "runtime.lowerings"))
+
+    def walk(self) -> Iterator[Node]:
+        for graph in self.graphs:
+            yield from graph.walk()
+
+    def macs(self, step: Node) -> int | None:
+        """Those of the user's nodes in the step; None if they depend on a dynamic size."""
+        nodes = [step] if step in self.late else self.listed[step] + self.absorbed.get(step, [])
+        try:
+            return sum(node.graph.dialect.macs(node) for node in nodes)
+        except Unknown:
+            return None
+
+    def _copy_graph(self, graph: Graph, parent: Graph | None) -> Graph:
+        copy = Graph(graph.name, graph.dialect, parent)
+        copy.inputs = [self._new(tensor, copy) for tensor in graph.inputs]
+        self._copy_nodes(graph, copy, None, 0)
+        copy.outputs = [self._copy(tensor, copy) for tensor in graph.outputs]
+        for tensor in copy.inputs:
+            tensor.is_input = True
+        for tensor in copy.outputs:
+            tensor.is_output = True
+        return copy
+
+    def _new(self, tensor: Tensor, graph: Graph) -> Tensor:
+        copy = self._copies[tensor] = Tensor(tensor.name, graph, tensor.dtype, tensor.shape)
+        copy.quantization, copy.source = tensor.quantization, tensor.source
+        if tensor.is_constant:
+            copy.is_constant = tensor.producer is None
+            copy.value, copy.load = tensor.value, tensor.array
+        return copy
+
+    def _copy(self, tensor: Tensor, graph: Graph) -> Tensor:
+        copy = self._copies.get(tensor)
+        return self._new(tensor, graph) if copy is None else copy
+
+    def _copy_nodes(self, source: Graph, graph: Graph, owner: Node | None, late: int) -> None:
+        runtime = self.profile.runtime
+        for node in source.nodes:
+            inputs = [self._copy(tensor, graph) for tensor in node.inputs]
+            body = source.dialect.body(node) if runtime.inlines else None
+            if body is not None:
+                self._inline(node, body, inputs, graph, owner, late)
+                continue
+            outputs = [self._new(tensor, graph) for tensor in node.outputs]
+            if not late and folds(runtime, node, lambda tensor: self._copy(tensor, graph).is_constant):
+                for tensor in outputs:
+                    tensor.is_constant = True
+                continue
+            step = like(node, inputs=inputs, outputs=outputs)
+            step.graph = graph
+            if node.op in runtime.expands and self.support.refusals(step):
+                body = source.dialect.definition(node)
+            if body is not None:
+                self._inline(node, body, inputs, graph, owner or node, late + 1)
+                continue
+            if node.subgraphs:
+                step.subgraphs = {
+                    key: self._copy_graph(inner, graph) for key, inner in node.subgraphs.items()
+                }
+            self._count += 1
+            step.order = self._count
+            self._add(step, [owner or node])
+            if late:
+                self.late[step] = late
+
+    def _inline(
+        self, node: Node, body: Graph, inputs: list[Tensor], graph: Graph, owner: Node | None, late: int
+    ) -> None:
+        self._copies.update(zip(body.inputs, inputs, strict=False))
+        self._copy_nodes(body, graph, owner, late)
+        for outer, inner in zip(node.outputs, body.outputs, strict=False):
+            self._copies[outer] = self._copy(inner, graph)
+
+    def _add(self, step: Node, listed: list[Node]) -> None:
+        step.graph.add(step)
+        self.listed[step] = listed
+        self._by_op[step.op].append(step)
+
+    def _sweep(self, lowering: Lowering) -> None:
+        context = Context(self.profile, self.support)
+        ops = lowering.roots or self._by_op
+        steps = sorted((step for op in ops for step in self._by_op.get(op, ())), key=attrgetter("order"))
+        pending = steps[::-1]
+        while pending:
+            step = pending.pop()
+            if step not in self.listed or step in self.verdicts:
+                continue
+            change = lowering.match(step, context)
+            if change is None or any(node in self.verdicts for node in change.nodes):
+                continue
+            self._apply(change)
+            # A fused node may fuse again, and each time there are fewer nodes.
+            if len(change.into) < len(change.nodes):
+                pending += [node for node in change.into if node.op in ops]
+
+    def _apply(self, change: Lowered) -> None:
+        first = change.nodes[0]
+        members = [node for step in (*change.nodes, *change.shared) for node in self.listed[step]]
+        absorbed = [node for step in change.nodes for node in self.absorbed.get(step, ())]
+        listed = members if change.is_group else self.listed[first]
+        for step in change.nodes:
+            self._remove(step)
+        for old, new in zip(first.outputs, change.forward, strict=False):
+            self._forward(old, new)
+        for step in change.into:
+            self._add(step, listed)
+            if change.refusals is not None:
+                self.verdicts[step] = change.refusals
+            if first in self.late:
+                self.late[step] = self.late[first]
+        if change.into:
+            self.absorbed[change.into[0]] = absorbed + members[len(listed) :]
+        for step in change.shared:
+            if step in self.listed and not any(out.consumers or out.is_output for out in step.outputs):
+                self._remove(step)
+
+    def _remove(self, step: Node) -> None:
+        step.graph.remove(step)
+        del self.listed[step]
+
+    def _forward(self, old: Tensor, new: Tensor) -> None:
+        for reader in old.consumers:
+            reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
+            new.consumers[reader] = None
+        if old.is_output:
+            old.graph.outputs = [new if tensor is old else tensor for tensor in old.graph.outputs]
+            new.is_output = True
