@@ -28,6 +28,10 @@ def resize(mode, transform, scale, size=8):
     return one(f"Resize<{options}>(x, , s)", (1, 4, size, size), s=np.float32([1, 1, scale, scale]))
 
 
+def nearest(transform):
+    return resize("nearest", transform, 2)
+
+
 def clip(low, high):
     return one("Clip(x, a, b)", a=np.float32(low), b=np.float32(high))
 
@@ -40,8 +44,12 @@ def pad(*pads, mode="constant"):
     return one(f'Pad<mode="{mode}">(x, p, v)', p=np.int64(pads * 2), v=np.float32(0))
 
 
-def gather(indices):
-    return one("Gather<axis=1>(x, i)", i=np.int64(indices))
+def gather(rank):
+    return one("Gather<axis=1>(x, i)", (2,) * rank, i=np.int64(0))
+
+
+def transposed_conv(last):
+    return one(f"ConvTranspose<pads=[1,1,{last},{last}]>(x, w)", w=ones(4, 4, 3, 3))
 
 
 def split(*sizes):
@@ -63,7 +71,7 @@ EDGES = [
     ("nnapi", "pads", lambda n: pad(0, 0, n, n), 1, -1),
     ("nnapi", "outputs.elements.uniform", lambda n: split(n, 4 - n), 2, 1),
     ("nnapi", "shrinks_evenly", lambda size: resize("linear", "half_pixel", 0.5, size), 8, 9),
-    ("nnapi", "coordinate_transformation_mode", lambda t: resize("nearest", t, 2), "asymmetric", "half_pixel"),
+    ("nnapi", "coordinate_transformation_mode", nearest, "asymmetric", "half_pixel"),
     ("nnapi", "A.shape[:-2]", lambda n: one("MatMul(x, y)", (2, 3, 4), y=(n, 4, 5)), 2, 1),
     ("nnapi", "A.rank", lambda shape: one("MatMul(x, w)", shape, w=ones(4, 5)), (3, 4), (1, 3, 4)),
     ("nnapi", "C.shape[-1]", lambda n: one("Gemm(x, w, c)", (3, 4), w=ones(4, 5), c=ones(n)), 5, 1),
@@ -72,16 +80,17 @@ EDGES = [
     ("coreml", "inputs.rank", lambda r: one("Relu(x)", (2,) * r), 5, 6),
     ("coreml", "input0.type", lambda t: one("Add(x, x)", dtype=t), "float16", "int32"),
     ("coreml", "input0.shape", lambda n: one("Conv(x, w)", (1, 1, n), w=ones(1, 1, 3)), 16384, 16385),
-    ("coreml", "indices.rank", gather, [0], 0),
+    ("coreml", "data.rank", gather, 4, 5),
+    ("coreml", "resize_scale[:-2]", lambda n: pad(0, n, 1, 1, mode="reflect"), 0, 1),
     ("coreml", "scales", lambda scale: resize("linear", "half_pixel", scale), 2, 1.5),
     ("coreml", "shrinks_evenly", lambda scale: resize("linear", "half_pixel", scale), 0.25, 0.75),
     ("coreml", "clip_interval.uniform", lambda high: clip(0, high), 1, 0),
     ("coreml", "slope.shape[1:]", lambda shape: one("PRelu(x, s)", s=ones(*shape)), (4, 1, 1), (4, 8, 8)),
-    ("coreml", "pads.uniform", lambda n: one(f"ConvTranspose<pads=[1,1,{n},{n}]>(x, w)", w=ones(4, 4, 3, 3)), 1, 0),
+    ("coreml", "pads.uniform", transposed_conv, 1, 0),
     (NN, "normalized_axes", lambda axis: one(f"Concat<axis={axis}>(x, x)"), -3, 2),
     (NN, "resize_scale[:-2]", lambda n: pad(0, n, 1, 1), 0, 1),
     (NN, "resize_scale[-2:]", lambda scale: resize("nearest", "asymmetric", scale), 2, 0.5),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("target", "fact", "make", "inside", "outside"), EDGES)
