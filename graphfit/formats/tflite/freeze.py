@@ -51,7 +51,7 @@ def propagate(graph: Graph, dialect: TfliteDialect, frozen: set[Tensor]) -> None
             for output in node.outputs:
                 if output.shape == () and not output.source.record["has_rank"]:
                     output.shape = None
-        # Quantisers add tensors without a shape signature, which look static though they follow a dynamic one.
+        # Quantisers add tensors with no shape signature, which look static after a dynamic one.
         is_dynamic = any(not tensor.is_static for tensor in node.inputs if tensor)
         if is_dynamic and (shapes := output_shapes(node)) is not None:
             for output, shape in zip(node.outputs, shapes, strict=True):
