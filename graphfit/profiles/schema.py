@@ -129,6 +129,7 @@ class Partitioning(Table):
     keep: Literal["largest", "first"] = "largest"
     min_nodes: int = 1
     trivial_ops: list[str] = []
+    stop_ops: list[str] = []
     whole_graph: bool = False
     checks: list[str] = []
     devices: list[Device] = []
@@ -192,6 +193,7 @@ class Profile(Table):
     opset: Opsets = Opsets()
     layout: Literal["NCHW", "NHWC", "NC1HWC2"] | None = None
     precision: Literal["float16", "bfloat16", "float32"] | None = None
+    exhaustive: bool = False
     supported: list[str] = []
     unsupported: list[str] = []
     ops: dict[str, Operator] = {}

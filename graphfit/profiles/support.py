@@ -11,6 +11,7 @@ from graphfit.profiles.bounds import breach, condition, describe, show
 from graphfit.profiles.facts.general import quantized
 from graphfit.profiles.schema import Device, Effect, Evidence, Limit, Profile
 
+Kind = Literal["limit", "unsupported", "unknown", "runtime"]
 Check = Callable[[Node], "Refusal | None"]
 # How to say that a tensor lacks a property, and what the target wants instead.
 LACKS = {
@@ -24,7 +25,7 @@ LACKS = {
 class Refusal:
     """One reason why a node does not run on the accelerator."""
 
-    kind: Literal["limit", "unsupported", "unknown", "runtime"]
+    kind: Kind
     target: str
     op: str
     effect: Effect = "cpu"
@@ -88,7 +89,9 @@ class Support:
             if (op in limit.ops or not limit.ops) and op not in limit.except_ops
         ]
         if entry is None:
-            refusal = Refusal("unknown", self._target, op)
+            is_known = self._profile.exhaustive
+            kind: Kind = "unsupported" if is_known else "unknown"
+            refusal = Refusal(kind, self._target, op, evidence=self._profile.evidence if is_known else None)
         elif not entry.supported or (device and op in device.unsupported):
             refusal = Refusal(
                 "unsupported", self._target, op, entry.effect, note=entry.note, evidence=entry.evidence

@@ -6,6 +6,14 @@ from graphfit.simulate.placement import CpuNode, Outline, Partition, outline
 from graphfit.simulate.simulation import Simulation, simulate
 
 __all__ = [
-    *("CpuNode", "Finding", "Judge", "Manual", "Outline", "Partition", "Simulation"),
-    *("catalogue", "outline", "simulate"),
+    "CpuNode",
+    "Finding",
+    "Judge",
+    "Manual",
+    "Outline",
+    "Partition",
+    "Simulation",
+    "catalogue",
+    "outline",
+    "simulate",
 ]

@@ -10,7 +10,7 @@ from graphfit.profiles import Profile, Refusal, Support
 from graphfit.profiles.facts.general import quantized
 from graphfit.simulate.checks import CHECKS
 from graphfit.simulate.plan import Plan
-from graphfit.simulate.policies import POLICIES
+from graphfit.simulate.policies import POLICIES, feeders
 
 
 class Chooser:
@@ -57,8 +57,10 @@ def assign(plan: Plan, blocker: Refusal | None) -> Assignment:
     chooser = Chooser(plan.profile, plan.support)
     result = Assignment(graphs=list(plan.graphs))
     for graph in result.graphs:
+        stopped = _stopped(graph, plan.profile)
         for step in graph.nodes:
-            choice = [blocker] if blocker else chooser.choose(step, plan.verdicts.get(step))
+            forced = blocker or stopped.get(step)
+            choice = [forced] if forced else chooser.choose(step, plan.verdicts.get(step))
             if isinstance(choice, str):
                 result.devices[step] = choice
                 continue
@@ -66,6 +68,18 @@ def assign(plan: Plan, blocker: Refusal | None) -> Assignment:
             if plan.profile.runtime.enters_subgraphs:
                 result.graphs += step.subgraphs.values()
     return result
+
+
+def _stopped(graph: Graph, profile: Profile) -> dict[Node, Refusal]:
+    """The steps at and after an operator at which the runtime stops looking."""
+    stopped: dict[Node, Refusal] = {}
+    for step in graph.nodes if profile.partitioning.stop_ops else []:
+        if step.op in profile.partitioning.stop_ops:
+            note = f"{profile.name} leaves {step.op} and all that follows it on the CPU"
+            stopped[step] = Refusal("runtime", profile.name, "", note=note)
+        elif earlier := next((stopped[each] for each in feeders(step) if each in stopped), None):
+            stopped[step] = earlier
+    return stopped
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A rough latency, from counts of work and the profile's round figures. It ranks choices; it measures nothing."""
+"""A rough latency, from counts of work and the profile's round figures. It measures nothing."""
 
 from __future__ import annotations
 

@@ -137,7 +137,7 @@ class Outline:
 
     @cached_property
     def crossing_bytes(self) -> int:
-        """Bytes that cross in one run, beyond the model's own inputs and outputs. Dynamic sizes count as 0."""
+        """Bytes that cross, beyond the model's own inputs and outputs. Dynamic sizes count as 0."""
         found = crossing_tensors(self.assignment.graphs, self.index_of) if self.refusals else ()
         return sum(size_of(tensor) or 0 for tensor, _, _, is_interface in found if not is_interface)
 

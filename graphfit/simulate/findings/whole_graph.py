@@ -36,7 +36,7 @@ def dynamic_input(simulation: Simulation) -> Detected:
     """An input has a dynamic size, and the target needs static shapes.
 
     Every node that the size reaches is refused, along with the shape arithmetic that would otherwise be
-    folded away. Give the sizes with `--shape NAME=1x3x224x224`; `graphfit fix` then writes them into the model.
+    folded away. Give the sizes with `--shape NAME=1x3x224x224`; `graphfit fix` writes them into the model.
     """
     inputs = [tensor for tensor in simulation.model.graph.inputs if not tensor.is_static]
     nodes = [node for each in simulation.blockers if each.refusal.is_dynamic_shape for node in each.nodes]
