@@ -36,6 +36,10 @@ class Standing:
         return all(mine <= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
 
     @property
+    def is_clean(self) -> bool:
+        return all(rank == (False, 1, 0) for rank in self.ranks)
+
+    @property
     def is_cut(self) -> bool:
         return any(1 < partitions < NO_PARTITION for _, partitions, _ in self.ranks)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import subprocess
-import sys
 import warnings
 from typing import TYPE_CHECKING
 
@@ -11,6 +9,7 @@ import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from graphfit.errors import first_line
+from graphfit.formats.onnx.child import transformed
 from graphfit.formats.onnx.errors import Misfit
 from graphfit.formats.onnx.kernels import KERNELS
 from graphfit.graph import Array, Node, Unknown
@@ -20,19 +19,8 @@ if TYPE_CHECKING:
 
 SMALL_ELEMENTS = 1024
 LARGEST_BYTES = 2**28
-FOLD_TIMEOUT_S = 120
 # The reference rounds or orders these differently from ONNX Runtime, or loops for long in Python.
 RUNTIME_ONLY = frozenset({"Resize", "Upsample", "GridSample", "RoiAlign", "NonMaxSuppression", "LRN"})
-# In a child process, because onnxsim dies of a signal on some models that pass ONNX's checker.
-FOLD_SCRIPT = """
-import os, sys
-result = os.fdopen(os.dup(1), "wb")
-os.dup2(2, 1)
-import onnx, onnxsim
-model = onnx.ModelProto.FromString(sys.stdin.buffer.read())
-result.write(onnxsim.simplify(model, perform_optimization=False)[0].SerializeToString())
-result.close()
-"""
 
 
 def evaluate(node: Node, dialect: OnnxDialect) -> list[Array]:
@@ -79,17 +67,9 @@ def with_reference(node: Node, dialect: OnnxDialect) -> list[Array] | None:
 
 def _with_onnxsim(node: Node, dialect: OnnxDialect) -> list[Array]:
     model = _as_model(node, dialect)
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", FOLD_SCRIPT],
-            input=model.SerializeToString(),
-            capture_output=True,
-            timeout=FOLD_TIMEOUT_S,
-            check=True,
-        )
-    except (subprocess.SubprocessError, OSError) as error:
-        raise Unknown(f"onnxsim could not fold {node.name}") from error
-    graph = ModelProto.FromString(done.stdout).graph
+    # Its optimiser stays off: that adds operators without asking the profile.
+    result = transformed(model, "onnxsim", "onnxsim.simplify(model, perform_optimization=False)[0]")
+    graph = (result or ModelProto()).graph
     folded = {tensor.name: tensor for tensor in graph.initializer}
     folded |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
     names = model.graph.node[0].output

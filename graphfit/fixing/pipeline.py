@@ -1,0 +1,164 @@
+"""Search, check, and where the check fails find the rule at fault and search again without it."""
+
+import shutil
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphfit.fixing.draft import Applied, Draft
+from graphfit.fixing.request import Request
+from graphfit.fixing.staging import tail_path
+from graphfit.fixing.verifier import Verifier
+from graphfit.formats import load
+from graphfit.graph import Model
+from graphfit.progress import report_progress
+from graphfit.rewrite import opset_choice
+from graphfit.rewrite.rule import Kind
+from graphfit.validation import Comparison
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    rule: str
+    reason: str
+    is_fault: bool  # False for an approximation that was merely too coarse.
+
+
+@dataclass
+class Outcome:
+    files: list[Path] = field(default_factory=list)  # In the staging folder, the model first.
+    applied: list[Applied] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    interface: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skips: dict[str, dict[str, str]] = field(default_factory=dict)  # By node and rule.
+    comparison: Comparison | None = None
+    verified: bool = False
+    withheld: bool = False  # There were rewrites, and they could not be shown to be right.
+
+
+class Pipeline:
+    def __init__(self, source: Path | bytes, name: str, request: Request, path: Path, reserved: set[str]):
+        self._source, self._name, self._request = source, name, request
+        self._path, self._reserved = path, reserved
+        self._outcome = Outcome()
+
+    def run(self) -> Outcome:
+        with Verifier(self._source, self._name, self._request) as self._verifier:
+            self._outcome.notes += self._verifier.warnings
+            while not self._finish(self._best_draft()):
+                pass  # Each pass leaves one more rule out, so this ends.
+        return self._outcome
+
+    def _draft(self, model: Model, converted: bool = False) -> Draft:
+        model.reserved_names = self._reserved
+        left_out = self._outcome.left_out
+        draft = Draft(model, self._request, {entry.rule for entry in left_out}, converted)
+        left_out += [
+            LeftOut(rule, f"it raised {why}", True) for rule, why in draft.search.mover.crashes.items()
+        ]
+        return draft
+
+    def _best_draft(self) -> Draft:
+        request = self._request
+        best = first = self._draft(load(self._source, request.shapes, self._name))
+        if not request.may_convert_opset or any(e.rule == opset_choice.RULE for e in self._outcome.left_out):
+            return best
+        for opset in opset_choice.promising_opsets(first.search, request.profiles, first.rules):
+            from graphfit.formats.onnx.opsets import in_opset
+
+            if not best.search.standing.is_clean and (model := in_opset(first.model, opset, request.shapes)):
+                draft = self._draft(model, converted=True)
+                new, old = draft.search.standing, best.search.standing
+                best = draft if new.is_no_worse_than(old) and new.ranks != old.ranks else best
+        return best
+
+    def _finish(self, draft: Draft) -> bool:
+        """Check the draft and settle the outcome; or leave a rule out, and return False."""
+        outcome = self._outcome
+        outcome.skips = {node.name: reasons for node, reasons in draft.search.mover.skips.items()}
+        if draft.is_unchanged:
+            self._keep_original()
+            return True
+        stages = dict.fromkeys((draft.exact_steps, len(draft.steps)))
+        for steps in stages:
+            comparison = self._check(draft, steps)
+            if not self._passes(comparison, draft, steps):
+                return self._blame(draft, steps, comparison)
+        if comparison.status == "unverified" and not self._request.allow_unverified:
+            return self._withhold(f"{comparison.reason}; --unverified writes the rewrites all the same")
+        if draft.cut is not None:
+            outcome.interface.append(draft.describe_cut(draft.cut))
+            outcome.files = draft.write_split(draft.cut, self._path, tail_path(self._path))
+            exact = draft.exact_steps == len(draft.steps)
+            comparison = self._verifier.check(outcome.files, tail_path(self._path), exact)
+            if not self._passes(comparison, draft, len(draft.steps)):
+                return self._withhold(f"the two models in sequence are wrong: {comparison.reason}")
+        outcome.interface[:0] = [change.description for change in draft.changes]
+        outcome.applied, outcome.comparison = draft.applied(), comparison
+        outcome.verified = comparison.status != "unverified"
+        if not outcome.verified:
+            outcome.notes.append(f"not verified: {comparison.reason}")
+        return True
+
+    def _check(self, draft: Draft, steps: int) -> Comparison:
+        report_progress("checking the result against the original")
+        draft.go_to(steps)
+        self._outcome.files = draft.model.dialect.write(draft.model, self._path)
+        return self._verifier.check(self._outcome.files, exact=steps <= draft.exact_steps)
+
+    def _passes(self, comparison: Comparison, draft: Draft, steps: int) -> bool:
+        if comparison.status == "different" and steps > draft.exact_steps:
+            return comparison.relative_error <= self._request.max_error
+        return comparison.status in ("same", "unverified")
+
+    def _blame(self, draft: Draft, failing: int, comparison: Comparison) -> bool:
+        """Bisect the steps for the first after which the check fails."""
+        results = {failing: comparison}
+
+        def fails(steps: int) -> bool:
+            results[steps] = self._check(draft, steps)
+            return not self._passes(results[steps], draft, steps)
+
+        first = bisect_left(range(failing), True, key=fails)
+        found = results[first]
+        if first == 0 and not draft.is_converted:
+            return self._withhold(f"the model is wrong before any rule is applied: {found.reason}")
+        if first == 0:
+            self._outcome.left_out.append(LeftOut(opset_choice.RULE, str(found.reason), False))
+            return False
+        step = draft.steps[first - 1]
+        if step.rule.kind is Kind.APPROXIMATE and found.status == "different":
+            error, limit = found.relative_error, self._request.max_error
+            reason = f"at {step.node} it takes the error to {error:.3g} of the peak; --max-error is {limit:g}"
+            self._outcome.left_out.append(LeftOut(step.rule.name, reason, False))
+        else:
+            self._outcome.left_out.append(
+                LeftOut(step.rule.name, f"after it, at {step.node}, {found.reason}", True)
+            )
+        return False
+
+    def _withhold(self, reason: str) -> bool:
+        outcome = self._outcome
+        outcome.notes.append(f"nothing was rewritten: {reason}")
+        outcome.interface, outcome.withheld = [], True
+        outcome.files = self._copy_original()
+        return True
+
+    def _keep_original(self) -> None:
+        self._outcome.files = self._copy_original()
+        problem = self._verifier.problem
+        self._outcome.verified = problem is None
+        if problem:
+            self._outcome.notes.append(f"not verified: {problem}")
+
+    def _copy_original(self) -> list[Path]:
+        model = load(self._source, name=self._name)
+        if model.dialect.data_files():
+            model.reserved_names = self._reserved
+            return model.dialect.write(model, self._path)
+        if isinstance(self._source, bytes):
+            self._path.write_bytes(self._source)
+        else:
+            shutil.copyfile(self._source, self._path)
+        return [self._path]

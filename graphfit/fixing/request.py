@@ -1,0 +1,38 @@
+"""What one run of `fix` is asked to do to one model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from graphfit.files import StrPath
+from graphfit.profiles import Profile
+from graphfit.rewrite.rule import Rule
+
+if TYPE_CHECKING:
+    from graphfit.preprocessing.frame_settings import FrameSettings
+
+DEFAULT_MAX_ERROR = 0.05
+
+
+@dataclass(frozen=True)
+class Interface:
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    int32_inputs: bool = False
+    input_layout: str | None = None
+    output_layout: str | None = None
+    split_tail: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    profiles: Sequence[Profile]
+    rules: Sequence[Rule]
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    interface: Interface = Interface()
+    may_convert_opset: bool = True
+    max_error: float = DEFAULT_MAX_ERROR
+    data: StrPath | None = None
+    frames: FrameSettings | None = None
+    allow_unverified: bool = False

@@ -1,0 +1,139 @@
+"""Hold written candidates against the original: values, interface, metadata and size."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from graphfit.errors import InputError
+from graphfit.fixing.draft import change_interface
+from graphfit.fixing.request import Interface, Request
+from graphfit.formats import load
+from graphfit.graph import Model
+from graphfit.rewrite.editor import Editor
+from graphfit.rewrite.interface.boundary import Values
+from graphfit.validation import Comparison, Feed, Reference, interface_changes
+from graphfit.validation.feeds import CannotFeed, main_sizes, plan_feeds, trial_count
+from graphfit.validation.specs import input_specs
+
+# A result may take twice the original's bytes, or this many more, whichever is larger.
+SPARE_BYTES = 2**24
+WORST_FIRST = ("broken", "different", "same", "unverified")
+
+
+class Suite(NamedTuple):
+    reference: Reference
+    feeds: list[Values] | None
+
+
+class Verifier:
+    """The original starts to run at once, in the background, while the search goes on."""
+
+    def __init__(self, source: Path | bytes, name: str, request: Request) -> None:
+        self._source, self._name, self._request = source, name, request
+        self._references = ExitStack()
+        self.warnings: list[str] = []
+        self.original = load(source, request.shapes, name)
+        # What the result should look like from outside.
+        self._expected, self._changes = self.original, []
+        if replace(request.interface, split_tail=False) != Interface():
+            self._expected = load(source, request.shapes, name)
+            self._changes = list(change_interface(Editor(self._expected), request))
+        self._samples = self._read_samples()
+        self._made_up = self._start(self._plan(tame=False))
+        self._may_retry = bool(self._changes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._references.close()
+
+    @property
+    def problem(self) -> str | None:
+        """Why the original cannot serve as a reference."""
+        if self._may_retry and self._made_up.reference.baseline.problem:
+            self._may_retry = False
+            self._made_up = self._start(self._plan(tame=True))
+        problem = self._made_up.reference.baseline.problem
+        return (
+            problem if problem is None or self._samples is None else self._samples.reference.baseline.problem
+        )
+
+    def check(self, files: Sequence[Path], tail: Path | None = None, exact: bool = True) -> Comparison:
+        """`files` are all that was written, the model first.
+
+        Made-up inputs reach more corners and so judge an exact result, with the user's samples. An
+        approximation is measured on the samples alone if there are any, since noise exaggerates its error.
+        """
+        if self._may_retry:
+            _ = self.problem
+        suites = [self._made_up] if exact or self._samples is None else []
+        suites += [self._samples] if self._samples else []
+        results = [
+            suite.reference.check(
+                files[0], tail=tail, feeds=suite.feeds, convert_outputs=self._original_outputs
+            )
+            for suite in suites
+        ]
+        comparison = min(results, key=lambda result: WORST_FIRST.index(result.status))
+        if comparison.status == "broken" or tail is not None:
+            return comparison
+        try:
+            fault = self._size_fault(files) or self._form_fault(load(files[0], name=self._name))
+        except InputError as error:
+            fault = f"it cannot be read back: {error}"
+        return Comparison("broken", fault) if fault else comparison
+
+    def _start(self, feeds: list[Feed] | None) -> Suite:
+        """`feeds` are for the new interface. None leaves the choice to the reference."""
+        mapped = None if feeds is None else [Feed(f.label, self._original_feed(f.values)) for f in feeds]
+        reference = self._references.enter_context(Reference(self.original, self._source, mapped))
+        return Suite(reference, None if feeds is None else [feed.values for feed in feeds])
+
+    def _plan(self, tame: bool) -> list[Feed] | None:
+        if not self._changes:
+            return None
+        specs = input_specs(self._expected)
+        try:
+            return plan_feeds(specs, trial_count(self._expected), main_sizes(specs)[0], tame)
+        except CannotFeed:
+            return []
+
+    def _read_samples(self) -> Suite | None:
+        if self._request.data is None:
+            return None
+        from graphfit.preprocessing.feeds import load_data
+
+        data = load_data(self._expected, self._request.data, self._request.frames)
+        self.warnings += data.warnings
+        return self._start([Feed(f"sample {number}", feed) for number, feed in enumerate(data.feeds, 1)])
+
+    def _original_feed(self, feed: Values) -> Values:
+        return reduce(lambda values, change: change.original_feed(values), reversed(self._changes), feed)
+
+    def _original_outputs(self, outputs: Values) -> Values:
+        return reduce(
+            lambda values, change: change.original_outputs(values), reversed(self._changes), outputs
+        )
+
+    def _size_fault(self, files: Sequence[Path]) -> str | None:
+        source = self._source
+        before = len(source) if isinstance(source, bytes) else source.stat().st_size
+        before += sum(path.stat().st_size for path in self.original.dialect.data_files())
+        after = sum(path.stat().st_size for path in files)
+        if after <= before + max(before, SPARE_BYTES):
+            return None
+        return f"the model grows from {before / 1e6:.1f} MB to {after / 1e6:.1f} MB"
+
+    def _form_fault(self, candidate: Model) -> str | None:
+        if changes := interface_changes(self._expected, candidate):
+            return changes[0]
+        if candidate.format != "onnx":
+            return None
+        from graphfit.formats.onnx.strictness import strict_fault
+
+        fault = strict_fault(candidate)
+        return f"it is not valid ONNX: {fault}" if fault and not strict_fault(self.original) else None
