@@ -1,0 +1,1 @@
+"""Normalisation: constant scales and shifts, merged and folded into weights."""

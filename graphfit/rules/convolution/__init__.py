@@ -1,0 +1,1 @@
+"""Convolutions, in forms that more targets take."""

@@ -1,0 +1,1 @@
+"""Pad, and the padding of convolutions and pools."""

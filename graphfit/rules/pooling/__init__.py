@@ -1,0 +1,1 @@
+"""Pools, in forms that more targets take."""

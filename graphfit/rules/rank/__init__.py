@@ -1,0 +1,1 @@
+"""Reshapes, and operators on fewer axes."""

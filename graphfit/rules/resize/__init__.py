@@ -1,0 +1,1 @@
+"""Resize, in other modes and as other operators."""

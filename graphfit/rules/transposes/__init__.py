@@ -1,0 +1,1 @@
+"""Transposes: merged, cancelled, moved and absorbed."""

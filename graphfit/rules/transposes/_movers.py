@@ -1,0 +1,201 @@
+"""Operators that work in any order of axes, and how to restate each for another order.
+
+Throughout, an old tensor is the transpose of its twin by `perm`, so the old axis i is the twin's perm[i].
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphfit.graph import Node, Tensor
+from graphfit.rewrite import Builder
+from graphfit.rewrite.builder import NEW
+from graphfit.rules._axes import inverse, pad
+from graphfit.rules.padding._read import padding_of
+
+UNARY = frozenset(
+    [
+        "Abs",
+        "Acos",
+        "Acosh",
+        "Asin",
+        "Asinh",
+        "Atan",
+        "Atanh",
+        "BitwiseNot",
+        "Cast",
+        "Ceil",
+        "Celu",
+        "Clip",
+        "Cos",
+        "Cosh",
+        "Elu",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Gelu",
+        "HardSigmoid",
+        "HardSwish",
+        "Identity",
+        "IsInf",
+        "IsNaN",
+        "LeakyRelu",
+        "Log",
+        "Mish",
+        "Neg",
+        "Not",
+        "Reciprocal",
+        "Relu",
+        "Round",
+        "Selu",
+        "Shrink",
+        "Sigmoid",
+        "Sign",
+        "Sin",
+        "Sinh",
+        "Softplus",
+        "Softsign",
+        "Sqrt",
+        "Swish",
+        "Tan",
+        "Tanh",
+        "ThresholdedRelu",
+        "RELU6",
+        "RSQRT",
+        "SQUARE",
+    ]
+)
+BROADCASTING = frozenset(
+    [
+        "Add",
+        "And",
+        "BitShift",
+        "BitwiseAnd",
+        "BitwiseOr",
+        "BitwiseXor",
+        "Div",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Max",
+        "Mean",
+        "Min",
+        "Mod",
+        "Mul",
+        "Or",
+        "Pow",
+        "PRelu",
+        "Sub",
+        "Sum",
+        "Where",
+        "Xor",
+        "SQUARED_DIFFERENCE",
+    ]
+)
+REDUCTIONS = frozenset(
+    f"Reduce{name}"
+    for name in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+)
+SOFTMAXES = frozenset(("Softmax", "LogSoftmax", "Hardmax"))
+ARG_EXTREMES = frozenset(("ArgMax", "ArgMin"))
+QUANTIZERS = frozenset(("QuantizeLinear", "DequantizeLinear"))
+ALONG_AN_AXIS = SOFTMAXES | ARG_EXTREMES | {"Concat", "Split", "Gather", "LpNormalization"}
+ANY_FORMAT = UNARY | BROADCASTING | {"Concat"}
+ONNX_ONLY = REDUCTIONS | ALONG_AN_AXIS | QUANTIZERS | {"Slice", "Pad", "Tile"}
+
+
+def data_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose axes follow the output's."""
+    return node.inputs if node.kind in BROADCASTING or node.kind == "Concat" else node.inputs[:1]
+
+
+def reduced_axes(node: Node) -> list[int]:
+    rank = node.inputs[0].rank
+    if node.kind in ARG_EXTREMES:
+        return [node.attrs.get("axis", 0) % rank]
+    everything = [] if node.attrs.get("noop_with_empty_axes") else list(range(rank))
+    return sorted(axis % rank for axis in node.arg("axes") or everything)
+
+
+def drops_axes(node: Node) -> bool:
+    return (node.kind in REDUCTIONS or node.kind in ARG_EXTREMES) and not node.attrs.get("keepdims", 1)
+
+
+def is_movable(node: Node, perm: Sequence[int]) -> bool:
+    kind, rank = node.kind, len(perm)
+    if kind not in ANY_FORMAT and (kind not in ONNX_ONLY or node.graph.dialect.format != "onnx"):
+        return False
+    data = data_inputs(node)
+    if any(t.shape is None or (t.quantization and len(t.quantization.scales) > 1) for t in data):
+        return False
+    if node.is_constant or any(output.shape is None for output in node.outputs):
+        return False
+    if max(tensor.rank for tensor in data) != rank or any(t.rank < rank and not t.is_static for t in data):
+        return False
+    if kind in QUANTIZERS:
+        return not node.attrs.get("block_size")
+    if kind == "Gather":
+        return node.inputs[1].shape is not None and node.inputs[1].rank == 1
+    if kind in SOFTMAXES and node.version < 13:
+        # It spans every axis from its own on, so those must stay the last ones.
+        first = node.attrs.get("axis", 1) % rank
+        spanned = list(perm[first:])
+        return (spanned if kind == "Hardmax" else sorted(spanned)) == list(range(first, rank))
+    needs_settings = kind in REDUCTIONS or kind in ("Slice", "Pad", "Tile")
+    return not needs_settings or all(tensor.is_constant for tensor in node.inputs[1:] if tensor)
+
+
+def moved(build: Builder, node: Node, twins: list[Tensor], perm: list[int]) -> list[Tensor]:
+    """The node's outputs, computed from the twins of its data inputs."""
+    if restate := _RESTATE.get(node.kind):
+        return [restate(build, node, twins[0], perm)]
+    if node.kind in REDUCTIONS:
+        axes = sorted(perm[axis] for axis in reduced_axes(node))
+        return [build.again(node, twins[0], axes=axes or None)]
+    inputs, changes = twins + node.inputs[len(twins) :], {}
+    is_per_axis = node.kind in QUANTIZERS and node.inputs[1].size > 1
+    if is_per_axis or (node.kind in ALONG_AN_AXIS and not (node.kind in SOFTMAXES and node.version < 13)):
+        changes["axis"] = perm[node.attrs.get("axis", 0)]
+    if node.kind == "Split":
+        return build.multi("Split", len(node.outputs), *inputs, **{**node.attrs, **changes})
+    return [build.again(node, *inputs, like=_like(node.output, perm), **changes)]
+
+
+def remaining_perm(node: Node, perm: list[int]) -> list[int]:
+    """The transpose that is left to do after a reduction has dropped its axes."""
+    dropped = reduced_axes(node)
+    kept = [new for old, new in enumerate(perm) if old not in dropped]
+    return inverse(inverse(kept))
+
+
+def _like(output: Tensor, perm: list[int]) -> Tensor | None:
+    """TFLite cannot infer an output's type and quantisation."""
+    if output.graph.dialect.format == "onnx":
+        return None
+    like = Tensor(NEW, output.graph, output.dtype, tuple(output.dims[axis] for axis in inverse(perm)))
+    like.quantization = output.quantization
+    return like
+
+
+def _slice(build: Builder, node: Node, data: Tensor, perm: list[int]) -> Tensor:
+    starts = node.arg("starts")
+    axes = [perm[axis] for axis in node.arg("axes") or range(len(starts))]
+    return build.op("Slice", data, starts=starts, ends=node.arg("ends"), axes=axes, steps=node.arg("steps"))
+
+
+def _pad(build: Builder, node: Node, data: Tensor, perm: list[int]) -> Tensor:
+    old, back = padding_of(node), inverse(perm)
+    return pad(build, data, [old.begins[i] for i in back], [old.ends[i] for i in back], old.value, old.mode)
+
+
+def _tile(build: Builder, node: Node, data: Tensor, perm: list[int]) -> Tensor:
+    return build.op("Tile", data, np.take(node.inputs[1].array(), inverse(perm)))
+
+
+_RESTATE: dict[str, Callable[[Builder, Node, Tensor, list[int]], Tensor]] = {
+    "Slice": _slice,
+    "Pad": _pad,
+    "Tile": _tile,
+}

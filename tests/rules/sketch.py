@@ -1,0 +1,151 @@
+"""Draw small random models, and check a rule on many of them."""
+
+import os
+import random
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from graphfit.rewrite.catalogue import built_in_rules
+from tests.support import apply_rule, assert_same, random_feeds, session
+
+CASES = int(os.environ.get("GRAPHFIT_TEST_CASES", "20"))
+OPSETS = (7, 9, 10, 11, 13, 17, 18, 19, 22, 24)
+RULES = {rule.name: rule for rule in built_in_rules()}
+
+
+class Sketch(random.Random):
+    """A seeded source of choices that also collects a graph."""
+
+    def __init__(self, seed=0, opset=17, dtype="float32"):
+        super().__init__(seed)
+        self.opset, self.dtype = opset, dtype
+        self.numbers = np.random.default_rng(seed)
+        self.nodes, self.inputs, self.constants = [], [], []
+
+    def vary(self, since=7, dtypes=("float32", "float32", "float16")):
+        self.opset, self.dtype = self.choice([n for n in OPSETS if n >= since]), self.choice(dtypes)
+
+    def sizes(self, count, low=1, high=4):
+        return [self.randint(low, high) for _ in range(count)]
+
+    def perm(self, rank):
+        return self.sample(range(rank), rank)
+
+    def weights(self, *shape):
+        return self.numbers.normal(0, 0.5, shape).astype(self.dtype)
+
+    def gains(self, *shape):
+        return self.numbers.uniform(0.5, 2, shape).astype(self.dtype)
+
+    def input(self, *shape):
+        name, kind = f"x{len(self.inputs)}", helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
+        self.inputs.append(helper.make_tensor_value_info(name, kind, shape))
+        return name
+
+    def op(self, op, *inputs, outputs=1, **settings):
+        """Each setting becomes an attribute or an input, as the opset wants."""
+        schema, inputs = onnx.defs.get_schema(op, self.opset), list(inputs)
+        settings = {name: value for name, value in settings.items() if value is not None}
+        for place, formal in enumerate(schema.inputs):
+            if formal.name in settings:
+                inputs += [""] * (place - len(inputs)) + [np.asarray(settings.pop(formal.name))]
+        names = [f"t{len(self.nodes)}_{index}" for index in range(outputs)]
+        self.nodes.append(helper.make_node(op, [self._named(value) for value in inputs], names, **settings))
+        return names[0] if outputs == 1 else names
+
+    def pad(self, data, pads, mode="constant", value=0):
+        fill = {"value": float(value)} if self.opset < 11 else {"constant_value": np.array(value, self.dtype)}
+        return self.op("Pad", data, pads=pads, mode=mode, **fill)
+
+    def model(self, *outputs):
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "sketch", self.inputs, results, self.constants)
+        imports = [helper.make_opsetid("", self.opset)]
+        version = max(4, helper.find_min_ir_version_for(imports))
+        return onnx.shape_inference.infer_shapes(
+            helper.make_model(graph, opset_imports=imports, ir_version=version)
+        )
+
+    def _named(self, value):
+        if isinstance(value, str):
+            return value
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def refusing(*ops):
+    return lambda node: node.op not in ops
+
+
+def up_to_rank(limit):
+    return lambda node: all(tensor.rank <= limit for tensor in node.inputs + node.outputs if tensor)
+
+
+def _is_sound(model):
+    """Whether ONNX Runtime runs the model, and gives the sizes that the standard says."""
+    try:
+        onnx.checker.check_model(model, full_check=True)
+        results = session(model).run(None, random_feeds(model, [(0, 1)])[0])
+    except Exception:
+        return False
+    declared = [tuple(dim.dim_value for dim in out.type.tensor_type.shape.dim) for out in model.graph.output]
+    return [result.shape for result in results] == declared and all(result.size for result in results)
+
+
+def holds(name, draw, accepts=lambda node: True, share=1.0, then=None):
+    """The rule keeps the results of the drawn models, fires on `share` of them, and each result passes `then`."""
+    sound = fired = 0
+    for seed in range(CASES):
+        sketch = Sketch(seed)
+        outputs = draw(sketch)
+        model = sketch.model(*([outputs] if isinstance(outputs, str) else outputs))
+        if not _is_sound(model):
+            continue
+        sound += 1
+        applied = apply_rule(RULES[name], model, accepts)
+        try:
+            assert applied.count or share < 1, f"did not fire: {applied.skips}"
+            if applied.count:
+                fired += 1
+                assert_same(model, applied.model)
+                assert then is None or then(applied), applied.ops
+        except Exception as error:
+            error.add_note(f"seed {seed}: {onnx.printer.to_text(model)[:1500]}")
+            raise
+    assert sound >= CASES / 4 and fired >= max(share * sound, 1), (sound, fired)
+
+
+def applied_once(name, model, accepts=lambda node: True):
+    applied = apply_rule(RULES[name], model, accepts)
+    assert applied.count == 1
+    assert_same(model, applied.model)
+    return applied
+
+
+def declines(name, model, accepts=lambda node: True):
+    return apply_rule(RULES[name], model, accepts).count == 0
+
+
+def lacks(*ops):
+    return lambda applied: not set(ops) & set(applied.ops)
+
+
+def window(s, rank, *, dilated=True, is_pool=False):
+    """Attributes of a Conv or pool that fit an image of 7 pixels a side."""
+    kernel = s.sizes(rank, 1, 3)
+    settings = {"kernel_shape": kernel, "strides": s.sizes(rank, 1, 3)}
+    if s.random() < 0.25:
+        return settings | {"auto_pad": s.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}
+    if dilated and s.random() < 0.5:
+        settings["dilations"] = s.sizes(rank, 1, 3)
+    return settings | {"pads": [s.randint(0, size - 1 if is_pool else 3) for size in kernel * 2]}
+
+
+def conv(s, data, channels, rank, op="Conv", groups=1, **settings):
+    """A convolution with 2 filters a group, and at times a bias."""
+    shape = (2 * groups, channels // groups) if op == "Conv" else (channels, 2)
+    bias = [s.weights(2 * groups)] if s.random() < 0.6 else []
+    kernel = settings.get("kernel_shape", [3] * rank)
+    return s.op(op, data, s.weights(*shape, *kernel), *bias, group=groups, **settings)

@@ -1,0 +1,134 @@
+from functools import partial
+
+import pytest
+
+from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing, window
+
+
+def any_pool(s, ops=("MaxPool", "AveragePool", "LpPool"), ranks=(1, 2, 3)):
+    op, rank = s.choice(ops), s.choice(ranks)
+    s.vary(dtypes=("float32",) if op == "LpPool" else ("float32", "float32", "float16"))
+    dilated = s.opset >= {"MaxPool": 10, "AveragePool": 19, "LpPool": 18}[op]
+    settings = window(s, rank, dilated=dilated, is_pool=True)
+    if "pads" in settings and s.opset >= (18 if op == "LpPool" else 10):
+        settings["ceil_mode"] = s.randint(0, 1)
+    settings |= {"AveragePool": {"count_include_pad": s.randint(0, 1)}, "LpPool": {"p": s.randint(1, 3)}}.get(
+        op, {}
+    )
+    return s.op(op, s.input(s.randint(1, 2), 2, *s.sizes(rank, 7, 9)), **settings)
+
+
+def test_other_ranks_become_2d():
+    holds("pool-as-2d", partial(any_pool, ranks=(1, 3)), share=0.5)
+
+
+def test_an_average_is_a_conv():
+    holds(
+        "average-pool-to-conv", partial(any_pool, ops=["AveragePool"]), share=0.8, then=lacks("AveragePool")
+    )
+
+
+def test_a_pool_is_made_of_slices():
+    pools = ("MaxPool", "AveragePool")
+    holds("pool-by-slices", partial(any_pool, ops=pools), share=0.5, then=lacks(*pools))
+
+
+def test_a_norm_is_made_from_a_mean():
+    holds("lp-pool-to-average", partial(any_pool, ops=["LpPool"]), share=0.8, then=lacks("LpPool"))
+
+
+def test_counting_padding_flips():
+    holds("flip-count-include-pad", partial(any_pool, ops=["AveragePool"]), share=0.5)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_large_pool_becomes_small_ones(op):
+    def draw(s):
+        s.vary()
+        sizes = s.sizes(2, 12, 30)
+        kernel, strides = s.choice([(sizes, [1, 1]), ([6, 8], [6, 4]), (s.sizes(2, 5, 9), s.sizes(2, 1, 3))])
+        return s.op(
+            op, s.input(1, 2, *sizes), kernel_shape=kernel, strides=strides, pads=[s.randint(0, 1)] * 4
+        )
+
+    def small(node):
+        return max(node.attrs.get("kernel_shape", [1])) <= 4
+
+    holds("split-large-pool", draw, small, share=1 if op == "MaxPool" else 0.3)
+
+
+def test_indices_go_only_if_unused():
+    s = Sketch()
+    values, indices = s.op("MaxPool", s.input(1, 1, 6), kernel_shape=[5], pads=[1, 1], outputs=2)
+    assert len(applied_once("drop-unused-pool-indices", s.model(values)).model.graph.node[0].output) == 1
+    for name in (
+        "drop-unused-pool-indices",
+        "pool-as-2d",
+        "pool-by-slices",
+        "split-large-pool",
+        "split-pad-from-window",
+    ):
+        assert declines(name, s.model(values, indices))
+
+
+@pytest.mark.parametrize("also", [(), ("ReduceMean", "ReduceMax")])
+def test_a_global_pool_takes_another_form(also):
+    pools = ("GlobalAveragePool", "GlobalMaxPool")
+
+    def draw(s):
+        s.vary()
+        return s.op(s.choice(pools), s.input(2, 3, *s.sizes(s.randint(1, 3))))
+
+    holds("swap-global-pool", draw, refusing(*pools, *also), then=lacks(*pools, *also))
+
+
+def test_only_a_window_over_the_whole_image_is_global():
+    s = Sketch()
+    data = s.input(1, 2, 4, 5)
+    assert applied_once("swap-global-pool", s.model(s.op("MaxPool", data, kernel_shape=[4, 5]))).count
+    s = Sketch()
+    assert declines(
+        "swap-global-pool", s.model(s.op("MaxPool", s.input(1, 2, 4, 5), kernel_shape=[4, 4], strides=[2, 2]))
+    )
+
+
+def test_a_global_norm_is_made_from_a_mean():
+    def draw(s):
+        s.vary(dtypes=("float32",))
+        return s.op("GlobalLpPool", s.input(2, 3, *s.sizes(2)), p=s.randint(1, 3))
+
+    holds("global-lp-pool-to-average", draw, then=lacks("GlobalLpPool"))
+
+
+def test_a_reduction_of_neighbouring_axes_is_a_pool():
+    def draw(s):
+        s.vary()
+        axes = s.sample(range(4), s.randint(1, 3))
+        return s.op(
+            s.choice(["ReduceMean", "ReduceMax"]), s.input(*s.sizes(4)), axes=axes, keepdims=s.randint(0, 1)
+        )
+
+    holds("reduction-to-pool", draw, share=0.4, then=lacks("ReduceMean", "ReduceMax"))
+
+
+def test_lrn_is_spelled_out():
+    def draw(s):
+        s.vary(dtypes=("float32",))
+        return s.op(
+            "LRN", s.input(2, 6, 3, 2), size=s.choice([1, 3, 5]), alpha=s.random(), beta=0.6, bias=2.0
+        )
+
+    holds("decompose-lrn", draw, then=lacks("LRN"))
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "settings"),
+    [
+        ("decompose-lrn", "LRN", {"size": 3}),
+        ("global-lp-pool-to-average", "GlobalLpPool", {}),
+        ("lp-pool-to-average", "LpPool", {"kernel_shape": [2, 2]}),
+    ],
+)
+def test_float16_is_not_squared(name, op, settings):
+    s = Sketch(dtype="float16")
+    assert declines(name, s.model(s.op(op, s.input(1, 3, 4, 4), **settings)))

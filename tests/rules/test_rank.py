@@ -1,0 +1,139 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+
+from graphfit.formats import load
+from graphfit.rules.rank._shared import Shuffle
+from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, up_to_rank
+
+
+def within(limit):
+    return lambda applied: all(map(up_to_rank(limit), load(applied.model).walk()))
+
+
+def test_reshapes_merge():
+    def draw(s):
+        s.vary(dtypes=("float32", "int32"))
+        data = s.op("Unsqueeze", s.op("Reshape", s.input(2, 3, 4), shape=[6, -1, 2]), axes=[s.randrange(3)])
+        return s.op(
+            "Reshape", s.op("Flatten", data, axis=s.randint(1, 3)), shape=s.choice([[0, -1], [2, 3, 4]])
+        )
+
+    holds("merge-reshapes", draw, then=lambda applied: len(applied.ops) == 1)
+
+
+def test_reshapes_name_every_size():
+    def draw(s):
+        s.vary()
+        return s.op("Flatten", s.input(*s.sizes(3)), axis=s.randrange(3))
+
+    holds("plain-reshape", draw, then=lacks("Flatten"))
+
+
+@pytest.mark.parametrize("first", ["batch", 0])
+def test_dynamic_and_empty_reshapes_stay(first):
+    s = Sketch()
+    model = s.model(s.op("Flatten", s.op("Unsqueeze", s.input(first, 3, 2), axes=[1])))
+    assert declines("merge-reshapes", model) and declines("plain-reshape", model)
+
+
+@pytest.mark.parametrize("limit", [4, 5])
+def test_every_transpose_of_six_axes_has_a_plan(limit):
+    values = np.arange(144).reshape(2, 3, 2, 2, 3, 2)
+    for perm in permutations(range(6)):
+        result = values
+        for step in Shuffle(values.shape, perm).in_steps(limit):
+            assert len(step.dims) <= limit
+            result = result.reshape(step.dims).transpose(step.perm)
+        assert np.array_equal(result.ravel(), values.transpose(perm).ravel())
+
+
+def test_a_shuffle_fits_in_four_axes():
+    def draw(s):
+        s.vary(dtypes=("float32", "int32"))
+        sizes = s.sizes(s.randint(5, 7), 1, 3)
+        data = s.op("Reshape", s.input(int(np.prod(sizes))), shape=sizes)
+        return s.op("Reshape", s.op("Transpose", data, perm=s.perm(len(sizes))), shape=[1, -1])
+
+    holds("lower-transpose-rank", draw, up_to_rank(4), then=within(4))
+
+
+def test_block_shuffles_become_transposes():
+    def draw(s):
+        s.vary(dtypes=("float32",))
+        op, block = s.choice(["DepthToSpace", "SpaceToDepth"]), s.randint(2, 3)
+        mode = s.choice(["DCR", "CRD"]) if op == "DepthToSpace" and s.opset >= 11 else None
+        return s.op(op, s.input(s.randint(1, 2), 2 * block**2, 6, 12), blocksize=block, mode=mode)
+
+    holds("block-shuffle-to-transposes", draw, up_to_rank(4), then=within(4))
+
+
+@pytest.mark.parametrize(
+    ("dims", "perm", "op"),
+    [
+        ([2, 3, 2, 2, 4, 6], [0, 1, 4, 2, 5, 3], "DepthToSpace"),
+        ([2, 2, 2, 3, 4, 6], [0, 3, 4, 1, 5, 2], "DepthToSpace"),
+        ([2, 12, 2, 2, 3, 2], [0, 3, 5, 1, 2, 4], "SpaceToDepth"),
+        ([2, 3, 2, 2, 4, 6], [0, 1, 4, 3, 5, 2], None),
+    ],
+)
+def test_only_true_pixel_shuffles_fuse(dims, perm, op):
+    s = Sketch()
+    shuffled = s.op("Transpose", s.op("Reshape", s.input(2, 12, 4, 6), shape=dims), perm=perm)
+    model = s.model(s.op("Reshape", shuffled, shape=[2, 3, 8, 12] if op == "DepthToSpace" else [2, 48, 2, 3]))
+    assert (
+        applied_once("fuse-block-shuffle", model).ops == [op] if op else declines("fuse-block-shuffle", model)
+    )
+
+
+def test_a_conv_takes_in_the_shuffle_mode():
+    def draw(s):
+        s.vary(11, ("float32",))
+        data = s.op("Conv", s.input(1, 2, 3, 3), s.weights(12, 2, 1, 1), s.weights(12))
+        return s.op("DepthToSpace", data, blocksize=2, mode=s.choice(["CRD", "DCR"]))
+
+    holds("fold-shuffle-mode-into-conv", draw)
+
+
+def any_operator(s, data, sizes):
+    axis = s.randrange(6)
+    other = [n if place >= axis else 1 for place, n in enumerate(sizes)]
+    return s.choice(
+        [
+            lambda: s.op("Sigmoid", data),
+            lambda: s.op("Mul", data, s.weights(*other)),
+            lambda: s.op("Sub", s.op("Reshape", s.input(int(np.prod(other))), shape=other), data),
+            lambda: s.op(s.choice(["ReduceL2", "ReduceSum"]), data, axes=[axis], keepdims=s.randint(0, 1)),
+            lambda: s.op(s.choice(["Softmax", "LogSoftmax"]), data, axis=axis),
+            lambda: s.op("Concat", data, s.op("Neg", data), axis=axis),
+            lambda: s.op("Gather", data, np.array(s.choice([0, [0, -1], [[0], [0]]])), axis=axis),
+            lambda: s.op("Slice", data, starts=[-1, 0], ends=[9, 2], axes=s.sample(range(6), 2)),
+            lambda: s.op(
+                "Slice", data, starts=[-1], ends=[-9], axes=[axis], steps=[-2] if s.opset > 9 else None
+            ),
+            lambda: s.pad(data, s.sizes(12, 0, 1), "edge"),
+            lambda: s.op("Tile", data, np.array(s.sizes(6, 1, 2))),
+            lambda: s.op("Expand", data, np.array([max(n, 2) for n in sizes])) if s.opset > 7 else data,
+            lambda: s.op("MatMul", data, s.weights(*other[s.choice([0, 4]) : 4], sizes[-1], 2)),
+            lambda: s.op("Transpose", data, perm=s.perm(6)),
+            lambda: s.op("Cast", s.op("ArgMax", data, axis=axis), to=1),
+        ]
+    )()
+
+
+@pytest.mark.parametrize("batch", range(3))
+def test_a_run_of_operators_fits_in_four_axes(batch):
+    def draw(s):
+        s.seed(s.random() + batch)
+        s.vary(dtypes=("float32",))
+        sizes = s.sizes(6, 1, 3)
+        data = s.op("Abs", s.op("Reshape", s.input(int(np.prod(sizes))), shape=sizes))
+        return s.op("Reshape", s.op("Neg", any_operator(s, data, sizes)), shape=[-1])
+
+    holds("lower-rank", draw, up_to_rank(4), then=within(4))
+
+
+def test_an_accepted_rank_is_left_alone():
+    s = Sketch()
+    assert declines("lower-rank", s.model(s.op("Relu", s.input(2, 2, 2, 2, 2))), up_to_rank(5))
