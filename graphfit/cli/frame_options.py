@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.preprocessing.settings import Preprocessing
 
 Command = Callable[..., None]
 DATA_HELP = "A file or folder of images, .npy or .npz arrays, or raw NV12, NV16, NV24 or YUYV frames."
+PRESETS_HELP = "unsigned (x/255), signed (x/127.5 - 1), raw or imagenet"
 DataPath = Annotated[Path | None, typer.Option("--data", metavar="PATH", help=DATA_HELP)]
 
 
@@ -20,14 +22,18 @@ def _text(metavar: str, description: str, *flags: str) -> Any:
 
 
 MODEL_OPTIONS = {
-    "normalize": _text(
-        "PRESET", "What the model expects: unsigned (x/255), signed (x/127.5 - 1), raw or imagenet."
-    ),
+    "normalize": _text("PRESET", f"What the model expects: {PRESETS_HELP}."),
     "mean": _text(
         "R,G,B", "The mean that is subtracted from a pixel, on the 0-255 scale (123.675, not 0.485)."
     ),
     "std": _text("R,G,B", "What the pixel is then divided by, on the 0-255 scale (58.395, not 0.229)."),
     "model_color": _text("ORDER", "The channel order that the model was trained on: rgb (default) or bgr."),
+}
+PREPROCESSING_OPTIONS = MODEL_OPTIONS | {
+    "normalize": _text("PRESET", f"Build in {PRESETS_HELP}, or auto for what the model's metadata states."),
+    "input_color": _text("FORMAT", "What the fixed model takes: rgb, bgr, rgba, bgra or grey."),
+    "input_type": _text("TYPE", "Take pixels as uint8, or as int8 less 128. Builds the normalisation in."),
+    "image_input": _text("NAME", "The input to change, where several could be images."),
 }
 FRAME_OPTIONS = MODEL_OPTIONS | {
     "resize": _text(
@@ -78,4 +84,5 @@ def gathered(parameter: str, settings: type, options: Mapping[str, Any]) -> Call
     return decorate
 
 
+with_preprocessing_options = gathered("preprocessing", Preprocessing, PREPROCESSING_OPTIONS)
 with_frame_options = gathered("frames", FrameSettings, FRAME_OPTIONS)

@@ -84,7 +84,7 @@ def evident_normalization(image: ImageInput) -> Normalization | None:
     """The normalisation that the input's type or the graph's first nodes imply."""
     tensor = image.tensor
     if holds_plain_bytes(image):
-        return Normalization.of(128, 1) if tensor.type_name == "int8" else RAW
+        return RAW
     if tensor.quantization is not None and tensor.type_name in ("uint8", "int8"):
         return byte_normalization(
             tensor.quantization.scales[0], tensor.quantization.zero_points[0], tensor.type_name

@@ -75,5 +75,5 @@ class Encoding:
 def _steps(tensor: Tensor) -> tuple[float, int]:
     quantization = tensor.quantization
     if quantization is None or tensor.is_float or not quantization.scales[0]:
-        return 1.0, 0
+        return 1.0, -128 if tensor.type_name == "int8" else 0  # Plain signed bytes are pixels less 128.
     return quantization.scales[0], quantization.zero_points[0]

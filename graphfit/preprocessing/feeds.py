@@ -74,10 +74,6 @@ def translate_feed(feed: Feed, source: Model, target: Model) -> Feed:
     return translated
 
 
-def has_preprocessing_built_in(model: Model) -> bool:
-    return any(discover(model, image).original for image in image_inputs(model))
-
-
 def _encodings(
     first: tuple[Model, ImageInput], second: tuple[Model, ImageInput]
 ) -> tuple[Encoding, Encoding] | None:
@@ -93,6 +89,9 @@ def _encodings(
             mine.contract if mine.original else theirs.original or mine.contract
             for mine, theirs in ((one, other), (other, one))
         ]
+    if not any(each.original and each.original.normalization for each in (one, other)):
+        shared = encoding_of(first[1], contracts[0]).normalization
+        contracts = [replace(contract, normalization=shared) for contract in contracts]
     return encoding_of(first[1], contracts[0]), encoding_of(second[1], contracts[1])
 
 
@@ -168,11 +167,13 @@ class _Loader:
             )
         image = the_image_input(self.model)
         found, asked = discover(self.model, image), self.settings.contract
-        if found.original is not None and (asked.normalization or asked.color):
+        if found.original and found.original.normalization and asked.normalization:
             self.warnings.append(
                 f"{self.model.name} has its preprocessing built in, so its own contract is used"
             )
-            asked = replace(asked, normalization=None, color=None)
+            asked = replace(asked, normalization=None)
+        if found.original:
+            asked = replace(asked, color=None)
         contract = asked.filled_from(found.contract)
         if self.original is not None and len(earlier := image_inputs(self.original)) == 1:
             contract = contract.filled_from(discover(self.original, earlier[0]).contract)

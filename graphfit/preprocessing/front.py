@@ -1,11 +1,12 @@
 """The nodes that turn a new image input into the old one. They are plain, for the folding rules to absorb."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphfit.errors import InputError
-from graphfit.graph import Array, Quantization, Tensor
+from graphfit.graph import Array, Node, Quantization, Tensor
 from graphfit.preprocessing.byte_maps import ByteMap
 from graphfit.preprocessing.contract import ALPHA, CHANNELS, Normalization
 from graphfit.preprocessing.encoding import in_channel_order
@@ -46,11 +47,13 @@ class Conversion:
         ]
 
 
-def float_front(conversion: Conversion, build: Builder) -> Tensor:
+def float_front(conversion: Conversion, accepts: Callable[[Node], bool], build: Builder) -> Tensor:
     """For an old input that holds floats, or plain bytes."""
     old, data = conversion.old, conversion.new.tensor
     if data.dtype != old.tensor.dtype:
-        data = _as_float(data, old.tensor, build) if old.tensor.is_float else _refuse_type(conversion)
+        data = (
+            _as_float(data, old.tensor, accepts, build) if old.tensor.is_float else _refuse_type(conversion)
+        )
     data = laid_out(data, conversion.new.layout, old.layout, build)
     if conversion.new_color == "grey" and not conversion.normalization.is_uniform:
         return _normalized(picked(data, conversion, build), conversion, conversion.old_color, build)
@@ -78,15 +81,10 @@ def described(like: Tensor, type_name: str, quantization: Quantization | None) -
     return pattern
 
 
-def _as_float(data: Tensor, like: Tensor, build: Builder) -> Tensor:
+def _as_float(data: Tensor, like: Tensor, accepts: Callable[[Node], bool], build: Builder) -> Tensor:
     if build.graph.dialect.format == "tflite":
         return build.op("DEQUANTIZE", data)
-    from onnx import TensorProto
-
-    to = TensorProto.DataType.Value(
-        {"float16": "FLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}[like.type_name]
-    )
-    cast = build.op("Cast", data, to=to)
+    cast = build.op("Cast", data, to=like.dtype)
     if data.type_name == "int8":
         cast = build.op("Add", cast, 128.0)
     if like.type_name != "float32" or build.opset < 10:
@@ -95,7 +93,7 @@ def _as_float(data: Tensor, like: Tensor, build: Builder) -> Tensor:
     dequantized = build.op(
         "DequantizeLinear", data, np.float32(1), np.asarray(OFFSETS[data.type_name], data.dtype)
     )
-    return dequantized if build.accepted(dequantized.producer) else cast
+    return dequantized if accepts(build.nodes[-1]) else cast
 
 
 def _refuse_type(conversion: Conversion) -> Tensor:

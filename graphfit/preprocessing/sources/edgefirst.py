@@ -57,7 +57,8 @@ def updated(document: Document, contract: Contract, image: ImageInput, original:
     if contract.resize == "crop":
         ours |= {"resize": "crop", "crop_fraction": contract.crop_fraction or 1.0}
     if original is not None:
-        ours.setdefault("original_input", _section(Contract(original.normalization, original.color), {}))
+        first = (read_original(document, OURS) or Contract()).filled_from(original)
+        ours["original_input"] = _section(first, {})
     return {**(document or {"schema_version": 2}), "input": section, OURS: ours}
 
 

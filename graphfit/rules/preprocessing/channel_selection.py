@@ -7,7 +7,7 @@ import numpy as np
 from graphfit.graph import Array, Node, Quantization, Tensor, Unknown
 from graphfit.quantization.linear import DEQUANTIZE, QUANTIZE, along_axis, parameters
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rules.merge_transposes import permutation
+from graphfit.rules._axes import permutation
 
 MOST_CHANNELS = 4
 LONGEST_CHAIN = 16
