@@ -95,7 +95,7 @@ def _is_sound(model):
 
 
 def holds(name, draw, accepts=lambda node: True, share=1.0, then=None):
-    """The rule keeps the results of the drawn models, fires on `share` of them, and each result passes `then`."""
+    """The rule fires on `share` of the drawn models, keeps their results, and its output passes `then`."""
     sound = fired = 0
     for seed in range(CASES):
         sketch = Sketch(seed)

@@ -21,7 +21,7 @@ from graphfit.rules.rank._shared import Shuffle
 from graphfit.rules.rank._views import RESHAPES, viewed
 from graphfit.rules.rank.shuffles import on_few_axes
 
-ALWAYS_TAKEN_RANK = 3
+IMAGE_RANK = 4
 
 
 def _edges(node: Node) -> list[Tensor]:
@@ -33,20 +33,22 @@ def _can_narrow(node: Node) -> bool:
     return is_known and not node.is_constant and all(t.is_static and t.size for t in _edges(node))
 
 
-def _run_around(root: Node, rank: int) -> list[Node] | None:
-    """The nodes that tensors of at least this rank connect. None if an earlier one stands for them."""
-    members, pending, seen = {root: None}, [root], set[Tensor]()
+def _run_around(root: Node, build: Builder) -> list[Node] | None:
+    """The nodes that tensors of the root's rank connect. None if an earlier one stands for them."""
+    rank, members, pending, seen = _rank(root), {root: None}, [root], set[Tensor]()
     while pending:
-        for tensor in _edges(pending.pop()):
-            if tensor.rank < rank or tensor.is_constant or tensor in seen:
+        links = [t for t in _edges(pending.pop()) if t.rank >= rank and not t.is_constant and t not in seen]
+        seen.update(links)
+        for node in (node for tensor in links for node in (tensor.producer, *tensor.consumers)):
+            if node is None or node in members or node.graph is not root.graph or not _can_narrow(node):
                 continue
-            seen.add(tensor)
-            for node in (tensor.producer, *tensor.consumers):
-                if node and node not in members and node.graph is root.graph and _can_narrow(node):
-                    if node.order < root.order and node.op in NARROW and _rank(node) == rank:
-                        return None
-                    members[node] = None
-                    pending.append(node)
+            is_refused = not build.accepted(node)
+            if is_refused and node.order < root.order and node.op in NARROW and _rank(node) == rank:
+                return None
+            # Images are everywhere, so at their rank a run holds only what needs a cure.
+            if is_refused or rank > IMAGE_RANK:
+                members[node] = None
+                pending.append(node)
     return in_dependency_order(members)
 
 
@@ -87,7 +89,7 @@ def _reads_as_is(reader: Node, tensor: Tensor, members: set[Node]) -> bool:
 
 @rule("lower-rank", root=sorted(NARROW), cures_only=True)
 def lower_rank(root: Node, build: Builder) -> Proposal:
-    if not _can_narrow(root) or _rank(root) <= ALWAYS_TAKEN_RANK or build.accepted(root):
+    if not _can_narrow(root) or _rank(root) < IMAGE_RANK or build.accepted(root):
         return None
-    run = _run_around(root, _rank(root))
+    run = _run_around(root, build)
     return None if run is None else Replace(_restated(build, run))
