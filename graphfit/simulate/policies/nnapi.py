@@ -1,0 +1,35 @@
+"""ONNX Runtime's NNAPI provider picks its partitions, and NNAPI then splits each among its devices.
+
+The provider leaves out the option `stop_ops` and all that follows them, a partition that is just one of
+`lone_ops`, and a partition that reads only constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from graphfit.graph import Node
+from graphfit.profiles import Profile
+from graphfit.simulate.policies import Labels, feeders, policy
+from graphfit.simulate.policies.waves import waves
+
+
+@policy("nnapi")
+def nnapi(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    options = profile.partitioning.options
+    stop_ops, lone_ops = options.get("stop_ops", ()), options.get("lone_ops", ())
+    stopped: set[Node] = set()
+    for node in nodes:
+        if node.op in stop_ops or not stopped.isdisjoint(feeders(node)):
+            stopped.add(node)
+    offered = waves(nodes, {node: "NNAPI" for node in labels if node not in stopped}, profile)
+    kept = {node: labels[node] for steps in offered if _is_kept(steps, lone_ops) for node in steps}
+    return waves(nodes, kept, profile)
+
+
+def _is_kept(steps: list[Node], lone_ops: Collection[str]) -> bool:
+    # A QDQ group is one step here, but several nodes to the provider.
+    if len(steps) == 1 and steps[0].op in lone_ops and steps[0].output.quantization is None:
+        return False
+    inside = set(steps)
+    return any(not t.is_constant and t.producer not in inside for step in steps for t in step.reads())
