@@ -42,9 +42,9 @@ class Conversion:
         )
 
     def byte_maps(self, scale: float, zero_point: int) -> list[ByteMap]:
-        return [
-            ByteMap(m, s, scale, zero_point) for m, s in zip(*self.coefficients(self.old_color), strict=True)
-        ]
+        model_format = self.old.tensor.graph.dialect.format
+        channels = zip(*self.coefficients(self.old_color), strict=True)
+        return [ByteMap(mean, std, scale, zero_point, model_format) for mean, std in channels]
 
 
 def float_front(conversion: Conversion, accepts: Callable[[Node], bool], build: Builder) -> Tensor:

@@ -65,9 +65,8 @@ def plan(conversion: Conversion, target: Steps) -> IntegerPlan:
     maps, type_name = conversion.byte_maps(target.scale, target.zero_point), conversion.new.tensor.type_name
     if all(each.is_identity for each in maps):
         return IntegerPlan(target.stored_as(type_name), target, needs_conv=False)
-    mean = round(maps[0].mean)
-    if conversion.normalization.is_uniform and 0 <= mean <= 255 and not maps[0].mistakes(1, -mean):
-        return IntegerPlan(Steps(1 / maps[0].std, mean, type_name), target, needs_conv=False)
+    if conversion.normalization.is_uniform and maps[0].is_requantization:
+        return IntegerPlan(Steps(1 / maps[0].std, round(maps[0].mean), type_name), target, needs_conv=False)
     return IntegerPlan(Steps(1.0, 0, type_name), target, needs_conv=True)
 
 
@@ -131,7 +130,6 @@ def _onnx(conversion: Conversion, chosen: IntegerPlan, build: Builder) -> Tensor
 def _conv_terms(conversion: Conversion, target: Steps) -> tuple[Array, Array, Array]:
     """The weights, bias and scales of a 1x1 convolution that picks and normalises each channel."""
     maps = conversion.byte_maps(target.scale, target.zero_point)
-    gains, biases = np.array([each.best_terms() for each in maps]).T
+    gains, biases, scales = np.array([each.best_terms() for each in maps]).T
     weights = np.eye(conversion.new.channels)[conversion.picks] * gains[:, None]
-    scales = 1 / (gains * [each.std for each in maps])
     return weights.astype(np.int8), biases.astype(np.int32), scales.astype(np.float32)

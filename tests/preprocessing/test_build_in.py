@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from graphfit import InputError
@@ -73,16 +73,15 @@ def test_a_quantised_model_gives_the_same_bytes(is_onnx, color, layout, preset, 
     scale, zero_point = (0.0186583 * stretch, 114) if preset == "imagenet" else (stretch / 255, 0)
     scale = float(np.float32(scale))
     original = qdq_model(scale, zero_point) if is_onnx else tflite_model(scale, zero_point - 128)
-    fixed, _ = built(original, layout, normalize=preset, input_color=color, input_type="uint8")
+    fixed, result = built(original, layout, normalize=preset, input_color=color, input_type="uint8")
+    assume(not result.warnings)  # Then the quantisation was kept, being within half a step.
     frame = pixels(seed, COUNTS[color])
     real = normalized(frame, color, preset)
     steps = np.clip(np.floor(real / scale + 0.5) + zero_point, 0, 255)
     want = run(original, nchw(real) if is_onnx else (steps - 128).astype(np.int8))
     for model in (fixed, apply_rule(fold_channel_order_into_conv, fixed).model):
         got = run(model, fed(frame, "uint8", layout))
-        # A value within an integer kernel's rounding of a tie may move by one step.
-        assert np.mean(np.abs(got.astype(float) - want) > 1e-4) < 0.1
-        assert np.abs(got.astype(float) - want).max() <= (4 * scale if is_onnx else 1)
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-4)
 
 
 def test_a_matching_quantisation_needs_only_a_change_of_sign():
