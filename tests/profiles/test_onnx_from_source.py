@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphfit.formats import load
+from graphfit.graph import Quantization
 from graphfit.profiles import Support, load_profile
 from tests.support import parse
 
@@ -132,3 +133,28 @@ def test_core_ml_formats_differ(make, target):
 
 def test_an_open_clip_is_no_relu6():
     assert refused_facts("nnapi", one("Clip(x, a)", a=np.float32(0))) == {"clip_interval"}
+
+
+def as_group(node, dtype="uint8", scale=0.5, weights=(1, 0)):
+    """The node as the simulator presents a QDQ group. `weights` is their number of scales and zero point."""
+    for tensor in [*node.inputs, node.output]:
+        count, zero = weights if tensor.is_constant else (1, 0)
+        tensor.dtype = np.dtype("int8" if tensor.is_constant else dtype)
+        tensor.quantization = Quantization((scale,) * count, (zero,) * count)
+    return node
+
+
+@pytest.mark.parametrize(
+    ("target", "make", "settings", "facts"),
+    [
+        ("nnapi", lambda: conv(1, 1), {"weights": (4, 0)}, set()),
+        ("nnapi-28", lambda: conv(1, 1), {"weights": (4, 0)}, {"input1.quantization"}),
+        ("nnapi", lambda: conv(1, 1), {"weights": (1, 3)}, {"input1.symmetric"}),
+        ("nnapi", lambda: conv(1, 1), {"dtype": "int8"}, {"input0.type", "output0.type"}),
+        ("nnapi", lambda: one("Softmax(x)"), {"scale": 1 / 256}, set()),
+        ("nnapi", lambda: one("Softmax(x)"), {"scale": 1 / 255}, {"output0.scale"}),
+        ("nnapi", lambda: one("Sigmoid(x)"), {}, {"limit"}),
+    ],
+)
+def test_nnapi_takes_only_some_quantised_groups(target, make, settings, facts):
+    assert refused_facts(target, as_group(make(), **settings)) == facts

@@ -5,7 +5,7 @@ import pytest
 
 from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder
-from graphfit.profiles import load_profile
+from graphfit.profiles import list_profiles, load_profile
 from graphfit.simulate import simulate
 from tests.support import parse
 
@@ -99,7 +99,30 @@ def test_operators_with_state_keep_their_order():
 def test_float16_weights_are_no_island(target):
     builder = ModelBuilder()
     weights = builder.op("DEQUANTIZE", np.ones((2, 4), np.float16), dtype="float32")
-    simulation = on_delegate(
-        target, builder, builder.op("FULLY_CONNECTED", builder.input("x", (1, 4)), weights)
-    )
+    dense = builder.op("FULLY_CONNECTED", builder.input("x", (1, 4)), weights, np.zeros(2, np.float32))
+    simulation = on_delegate(target, builder, dense)
     assert (len(simulation.partitions), simulation.cpu) == (1, [])
+
+
+@pytest.mark.parametrize(("target", "loads"), [("tflite-gpu", False), ("nnapi", False), ("a311d", True)])
+def test_a_dynamic_tensor_keeps_a_static_delegate_out(target, loads):
+    builder = ModelBuilder()
+    x, shape = builder.input("x", (1, 4)), builder.input("shape", (2,), "int32")
+    assert on_delegate(target, builder, builder.op("RESHAPE", builder.op("TANH", x), shape)).loads == loads
+
+
+def test_only_a_complete_list_refuses_the_operators_that_it_lacks():
+    kinds = {target: runs_of(target, 0).cpu[0].refusals[0].kind for target in ("tflite-gpu", "imx95")}
+    assert kinds == {"tflite-gpu": "unsupported", "imx95": "unknown"}
+
+
+def test_a_profile_from_source_says_so():
+    prefixes = ("nnapi", "coreml", "tflite-gpu", "mtk", "a311d", "imx8mp", "imx95")
+    profiles = [profile for profile in list_profiles() if profile.name.startswith(prefixes)]
+    assert len(profiles) >= 2 * len(prefixes)
+    for profile in profiles:
+        assert "not run on hardware" in profile.description
+        entries = [profile, *profile.limits, *profile.ops.values()]
+        entries += [limit for entry in profile.ops.values() for limit in entry.limits]
+        assert {entry.evidence.kind for entry in entries} <= {"source", "docs"}
+        assert all(entry.evidence.link.startswith("https://") for entry in entries)

@@ -1,7 +1,6 @@
 """ONNX Runtime's NNAPI provider picks its partitions, and NNAPI then splits each among its devices.
 
-The provider leaves out the option `stop_ops` and all that follows them, a partition that is just one of
-`lone_ops`, and a partition that reads only constants.
+The provider leaves out a partition that is just one of the option `lone_ops`, or that reads only constants.
 """
 
 from __future__ import annotations
@@ -10,19 +9,14 @@ from collections.abc import Collection, Sequence
 
 from graphfit.graph import Node
 from graphfit.profiles import Profile
-from graphfit.simulate.policies import Labels, feeders, policy
+from graphfit.simulate.policies import Labels, policy
 from graphfit.simulate.policies.waves import waves
 
 
 @policy("nnapi")
 def nnapi(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
-    options = profile.partitioning.options
-    stop_ops, lone_ops = options.get("stop_ops", ()), options.get("lone_ops", ())
-    stopped: set[Node] = set()
-    for node in nodes:
-        if node.op in stop_ops or not stopped.isdisjoint(feeders(node)):
-            stopped.add(node)
-    offered = waves(nodes, {node: "NNAPI" for node in labels if node not in stopped}, profile)
+    lone_ops = profile.partitioning.options.get("lone_ops", ())
+    offered = waves(nodes, dict.fromkeys(labels, "NNAPI"), profile)
     kept = {node: labels[node] for steps in offered if _is_kept(steps, lone_ops) for node in steps}
     return waves(nodes, kept, profile)
 
