@@ -181,18 +181,21 @@ class Reference:
         candidate: ModelSource,
         *,
         tail: ModelSource | None = None,
+        feeds: Sequence[Values] | None = None,
         convert_feed: Convert | None = None,
         convert_outputs: Convert | None = None,
     ) -> Comparison:
         """Compare `candidate`, followed by `tail` if there is one, with the original.
 
         Where the interface has changed, `convert_feed` turns the original's inputs into the
-        candidate's, and `convert_outputs` the candidate's outputs into the original's.
+        candidate's, and `convert_outputs` the candidate's outputs into the original's. Or `feeds`
+        gives the candidate's own inputs, one for each of the feeds that this reference was made with.
         """
 
-        def run(feeds: Sequence[Feed]) -> Execution:
+        def run(planned: Sequence[Feed]) -> Execution:
             # The feeds that the original fails on are run too: they move state and random generators.
-            values = [convert_feed(dict(feed.values)) if convert_feed else feed.values for feed in feeds]
+            values = [feed.values for feed in planned] if feeds is None else list(feeds)
+            values = [convert_feed(dict(each)) for each in values] if convert_feed else values
             return (
                 self._chain(candidate, tail, values)
                 if tail
