@@ -51,6 +51,8 @@ ADAPTERS = {
         "give the vendor's library with --delegate PATH, here or on a --device",
         required="path",
     ),
+    # Its options are flags of benchmark_model, such as use_gpu or use_nnapi.
+    "litert-android": Adapter("tflite", "", "attach a phone and give --device adb://SERIAL", runs=False),
     "litert-webgpu": Adapter(
         "tflite", "litert_gpu:GpuSession", f"pip install ai-edge-litert, and {VULKAN_HINT}", setup="webgpu"
     ),

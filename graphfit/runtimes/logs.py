@@ -48,7 +48,7 @@ def ort_placed_nodes(log: str) -> list[tuple[str, list[tuple[str, str]]]]:
             placed = []
         elif provider := re.search(r"(?:placed on|Provider:) \[(\w+)\]", text):
             placed.append((provider[1], []))
-        elif placed and (node := re.fullmatch(r"\s{2,}(\S+) \((.*)\)\s*", text)):
+        elif placed and (node := re.fullmatch(r"\s+(\S+) \((.*)\)\s*", text)):
             placed[-1][1].append((node[2], node[1]))
     return placed
 
@@ -77,11 +77,39 @@ def rknn_layers(log: str) -> list[RknnLayer]:
 
 
 def _rknn_layer(words: list[str], timed: bool) -> RknnLayer:
-    op, rest = words[1], " ".join(words[4:])
-    cost = re.search(r"\d+/\d+/(\d+)\s+([\d.]+)?", rest)
-    name = re.search(r"[A-Za-z]\w*:(.*)", rest)
+    rest = " ".join(words[4:])
+    # Three cycle counts, as a/b/c or as columns, and then the time if there is one.
+    cost = re.search(r" \d+[/ ]\d+[/ ](\d+)(?: (\d+(?:\.\d+)?)(?: |$))?", rest)
+    labelled = re.search(r"[A-Za-z]\w*:(?![\d.]+%)(.*)", rest)
+    name = labelled[1] if labelled else "" if re.fullmatch(r"[\d.]+", words[-1]) else words[-1]
     time = float(cost[2]) if timed and cost and cost[2] else None
-    return RknnLayer(op, words[3], name[1] if name else words[-1], int(cost[1]) if cost else None, time)
+    return RknnLayer(words[1], words[3], name, int(cost[1]) if cost else None, time)
+
+
+@dataclass(frozen=True)
+class ProfiledStep:
+    op: str
+    name: str
+    #: The node's number in the interpreter; a delegate's partitions come after the model's operators.
+    index: int | None
+    milliseconds: float
+
+
+def tflite_profile(log: str) -> list[ProfiledStep]:
+    """The main subgraph's "Run Order" table of benchmark_model's operator profile."""
+    section = plain(log).rpartition("Regular Benchmark Runs")[2].partition("Run Order")[2]
+    steps, column = [], 0
+    for line in section.partition("Top by")[0].splitlines():
+        header = re.findall(r"\[([^\]]+)\]", line)
+        row = re.search(
+            r"([A-Za-z]\S*(?: \S*[^\s\d%]\S*)*)\s+((?:[\d.]+%?\s+){5,})\[(.*)\](?::(\d+))?\s*$", line
+        )
+        if "avg ms" in header:
+            column = header.index("avg ms") - 1
+        elif row and len(numbers := row[2].split()) > column:
+            index = int(row[4]) if row[4] else None
+            steps.append(ProfiledStep(row[1], row[3], index, float(numbers[column].rstrip("%"))))
+    return steps
 
 
 def tflite_refusals(log: str) -> dict[str, str]:

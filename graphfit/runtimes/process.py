@@ -91,7 +91,7 @@ class Worker:
         return Path(tempfile.gettempdir(), self._name)
 
     def call(
-        self, name: str, limit: float, on_event: Callable[[Any], None] | None = None, **arguments: Any
+        self, name: str, limit: float, on_event: Callable[[Any], None] | None = None, /, **arguments: Any
     ) -> Any:
         """The worker's answer. `limit` is the longest silence allowed, in seconds."""
         process = self._process or self._start()

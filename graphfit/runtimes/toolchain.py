@@ -51,11 +51,25 @@ class Toolchain:
         self._cache = VerdictCache(Path(cache)) if cache else None
         if self.adapter.required and self.adapter.required not in self.options:
             raise MissingToolchainError(f"{adapter} needs a {self.adapter.required}: {self.adapter.install}")
-        local = self.device.kind == "local"
-        python, environment = (
-            launch_settings(self.adapter.setup, location) if local else (self.device.python, {})
-        )
+        self._connect(location)
+
+    def _connect(self, location: str | None) -> None:
+        if not self.adapter.backend:
+            raise self._missing("it runs only on Android")
+        python, environment = self.device.python, dict[str, str]()
+        if self.device.kind == "local":
+            python, environment = launch_settings(self.adapter.setup, location)
         self.worker = Worker(python, self.adapter.backend, self.options, environment, self.device)
+
+    @property
+    def runs(self) -> bool:
+        """Whether `run` can give outputs."""
+        return self.adapter.runs
+
+    @cached_property
+    def system(self) -> dict[str, str]:
+        """The board, processor, operating system and drivers."""
+        return dict(self.worker.call("describe_system", START_LIMIT_S))
 
     def __enter__(self) -> Self:
         return self
@@ -111,8 +125,8 @@ class Toolchain:
 
         `weights_folder` holds the external data of a model that is given as bytes.
         """
-        if not self.adapter.runs:
-            raise ToolchainError(f"{self.name} only compiles models; it cannot run them")
+        if feeds and not self.runs:
+            raise ToolchainError(f"{self.name} on {self.device} gives a verdict, and no outputs")
         files = ModelFiles(model, self.adapter.format, weights_folder)
         extra = {**(options or {}), **({} if place else {"skip_verdict": "1", "verbose": "0"})}
         return self._execute(files, list(feeds), extra, timeout)
@@ -211,7 +225,10 @@ def open_toolchain(
 
     `cache` is a folder for verdicts (default: $GRAPHFIT_VERDICT_CACHE, else none).
     """
-    toolchain = Toolchain(adapter, options, device, cache=cache, timeout=timeout)
+    kind = Toolchain
+    if parse_device(device).kind == "adb":
+        from graphfit.runtimes.android import AndroidToolchain as kind
+    toolchain = kind(adapter, options, device, cache=cache, timeout=timeout)
     try:
         _ = toolchain.versions
     except BaseException:

@@ -99,7 +99,7 @@ class InterpreterSession(Session):
         given = {key: value for key, value in options.items() if key not in OWN_OPTIONS}
         self.interpreter = litert.Interpreter(
             model_path=str(model),
-            num_threads=int(options.get("threads", 1)),
+            num_threads=int(options.get("threads", 0)) or None,
             experimental_op_resolver_type=resolvers.AUTO if self.kernels == "xnnpack" else plain,
             experimental_delegates=[litert.load_delegate(options["path"], given)]
             if "path" in options

@@ -43,6 +43,7 @@ class OrtSession(Session):
         self.session = ort.InferenceSession(source, settings, providers, enable_fallback=False)
         self.session.disable_fallback()
         self.names = [output.name for output in self.session.get_outputs()]
+        self.latest: list[Any] = []
         self.quiet = ort.RunOptions()
         self.quiet.log_severity_level = ERRORS_ONLY + 1
 
@@ -80,7 +81,9 @@ class OrtSession(Session):
             settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if self.options.get("strict") == "1" and self.provider != CPU:
             settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        if "compile_to" in self.options:
+        if "compile_to" in self.options and self.provider == CPU:
+            settings.optimized_model_filepath = self.options["compile_to"]
+        elif "compile_to" in self.options:
             settings.add_session_config_entry("ep.context_enable", "1")
             settings.add_session_config_entry("ep.context_embed_mode", "1")
             settings.add_session_config_entry("ep.context_file_path", self.options["compile_to"])
@@ -124,12 +127,12 @@ class OrtSession(Session):
         return verdict
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
-        values = self.session.run(self.names, feed, self.quiet)
+        values = self.latest = self.session.run(self.names, feed, self.quiet)
         return {name: values[index] for index, name in enumerate(self.names)}
 
     def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
         run, names, quiet = self.session.run, self.names, self.quiet
-        first = run(names, feed, quiet)
+        first = self.latest or run(names, feed, quiet)
         numeric = all(
             isinstance(value, np.ndarray) and value.dtype.kind in "biuf" for value in [*feed.values(), *first]
         )

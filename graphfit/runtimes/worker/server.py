@@ -16,7 +16,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
-from . import wire
+from . import system, wire
 from .base import Log, Session
 
 GRACE_S = 10
@@ -74,6 +74,43 @@ class Server:
             except Exception as error:
                 trial = {"error": describe(error)}
             self.emit({**trial, "seconds": time.perf_counter() - start})
+
+    def describe_system(self) -> dict[str, str]:
+        return system.describe()
+
+    def sensors(self) -> Any:
+        return system.sensors()
+
+    def can_resize(self) -> bool:
+        try:
+            import_module("edgefirst.image")
+        except ImportError:
+            return False
+        return True
+
+    def open_loop(self, model: str, options: dict[str, str], plan: dict[str, Any]) -> dict[str, Any]:
+        """Load a model for `measure`, and time its start."""
+        from .loop import Loop
+
+        if plan["cores"]:
+            system.pin(plan["cores"])
+        self.backend.preload()
+        try:
+            start = time.perf_counter()
+            session = self.backend(Path(model), {**self.options, **options})
+            loaded = time.perf_counter()
+            verdict = {**session.verdict(), "log": self.log.take()}
+        except Exception as error:
+            return {"verdict": {"error": describe(error), "log": self.log.take()}}
+        before = time.perf_counter()
+        session.run(plan["feeds"][0])
+        first = time.perf_counter() - before
+        self.loop = Loop(session, plan)
+        return {"verdict": verdict, "load_s": loaded - start, "first_s": first}
+
+    def measure(self, count: int, seconds: float) -> int | None:
+        self.loop.measure(count, seconds, self.emit)
+        return system.peak_memory()
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         self.log.take()

@@ -1,0 +1,106 @@
+"""From a profile to its real toolchain, and what that toolchain's answers are worth."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from graphfit.errors import InputError
+from graphfit.profiles import Profile
+from graphfit.runtimes.adapters import CPU_ADAPTERS, find_adapter
+from graphfit.runtimes.devices import Device
+from graphfit.runtimes.errors import MissingToolchainError
+from graphfit.runtimes.toolchain import Toolchain, open_toolchain
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """An adapter with its options."""
+
+    adapter: str
+    options: Mapping[str, str]
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.adapter in CPU_ADAPTERS.values()
+
+    def open(self, device: Device, timeout: float) -> Toolchain:
+        return open_toolchain(self.adapter, self.options, device, timeout=timeout)
+
+
+def parse_options(pairs: list[str] | None) -> dict[str, str]:
+    """Read `--option KEY=VALUE` arguments."""
+    for pair in pairs or ():
+        if not re.fullmatch(r"[^=\s]+=.*", pair, re.DOTALL):
+            raise InputError(f"--option {pair}: give KEY=VALUE, such as htp_performance_mode=burst")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def runtime_of(
+    profile: Profile, device: Device, delegate: str | None = None, options: Mapping[str, str] | None = None
+) -> Runtime:
+    """Raises MissingToolchainError if nothing is known to run the profile's target."""
+    declared = profile.toolchain
+    own = {key: _text(value) for key, value in declared.options.items()} if declared else {}
+    if delegate is not None:
+        if profile.format != "tflite":
+            raise InputError(f"--delegate {delegate}: a delegate is for TFLite models")
+        kept = own if declared and declared.adapter == "litert-delegate" else {}
+        return Runtime("litert-delegate", {**kept, **(options or {}), "path": _located(delegate, device)})
+    if declared is None:
+        way = (
+            "give its delegate with --delegate PATH"
+            if profile.format == "tflite"
+            else "add [toolchain] to it"
+        )
+        raise MissingToolchainError(f"the {profile.name} profile names no toolchain; {way}")
+    if find_adapter(declared.adapter).format != profile.format:
+        raise InputError(f"{profile.path}: the adapter {declared.adapter} takes no {profile.format} models")
+    return Runtime(declared.adapter, {**own, **(options or {})})
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _located(library: str, device: Device) -> str:
+    """The worker has a folder of its own. A bare name that is no file here is left to the library search."""
+    from pathlib import Path
+
+    path = Path(library).expanduser()
+    return str(path.absolute()) if device.kind == "local" and (path.exists() or "/" in library) else library
+
+
+def cpu_alone(format: str, beside: Runtime) -> Runtime:
+    """The fastest way to do without the accelerator of `beside`."""
+    uses_xnnpack = format == "tflite" and beside.adapter != "litert-xnnpack"
+    return Runtime(CPU_ADAPTERS[format], {"kernels": "xnnpack"} if uses_xnnpack else {})
+
+
+def emulator_of(toolchain: Toolchain) -> str | None:
+    """What stands in for the accelerator, if the model does not run on the real one."""
+    system, provider = toolchain.system, toolchain.options.get("provider")
+    if toolchain.name == "rknn":
+        return "the RKNN simulator"
+    if provider == "QNNExecutionProvider" and system.get("architecture", "").casefold() in (
+        "x86_64",
+        "amd64",
+    ):
+        return "the HTP emulator"
+    if toolchain.adapter.setup == "webgpu" and system.get("vulkan driver", "").startswith(
+        ("lvp", "vk_swiftshader")
+    ):
+        return "a software Vulkan driver"
+    return None
+
+
+def version_warnings(profile: Profile, toolchain: Toolchain) -> list[str]:
+    """A profile's `version` is a number, or packages with numbers such as "onnxruntime-qnn 2.7.0"."""
+    declared = profile.toolchain
+    if declared is None or declared.adapter != toolchain.name or toolchain.device.kind == "adb":
+        return []
+    installed = [version.split(".") for version in toolchain.versions.values()]
+    wanted = [number.split(".") for number in re.findall(r"\d+(?:\.\d+)+", declared.version)]
+    if all(any(have[: len(want)] == want for have in installed) for want in wanted):
+        return []
+    found = ", ".join(f"{package} {version}" for package, version in toolchain.versions.items())
+    return [f"the {profile.name} profile is for {declared.version}, and this is {found}: support may differ"]

@@ -1,0 +1,54 @@
+"""Judge a result that is not meant to be exact: a quantised model, or a run in float16."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from graphfit.errors import InputError
+from graphfit.graph import Model
+from graphfit.validation.metrics import OutputError
+
+DEFAULT_COSINE = 0.98
+#: The cosine is blind to a wrong scale; this is not. A cosine of 0.98 is about 14 dB.
+DEFAULT_SQNR_DB = 10.0
+QUANTIZED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    cosine: float = DEFAULT_COSINE
+    sqnr_db: float = DEFAULT_SQNR_DB
+    top1: float | None = None
+
+    def __post_init__(self) -> None:
+        if not -1 <= self.cosine <= 1:
+            raise InputError(f"--min-cosine {self.cosine}: a cosine is from -1 to 1")
+        if not abs(self.sqnr_db) < float("inf"):
+            raise InputError(f"--min-sqnr {self.sqnr_db}: give a number of decibels")
+        if self.top1 is not None and not 0 <= self.top1 <= 1:
+            raise InputError(f"--min-top1 {self.top1}: give a share from 0 to 1, such as 0.95")
+
+    def shortfall(self, output: OutputError) -> str | None:
+        if output.mismatch:
+            return f"output '{output.name}' {output.mismatch}"
+        checks = (
+            ("cosine", output.cosine, self.cosine, ""),
+            ("SQNR", output.sqnr_db, self.sqnr_db, " dB"),
+            ("top-1 agreement", output.top1, self.top1, ""),
+        )
+        missed = [
+            f"{what} {value:.5g}{unit} (at least {least:g}{unit} is needed)"
+            for what, value, least, unit in checks
+            if value is not None and least is not None and value < least
+        ]
+        return f"output '{output.name}' has {' and '.join(missed)}" if missed else None
+
+    def shortfalls(self, outputs: Iterable[OutputError]) -> list[str]:
+        return [found for output in outputs if (found := self.shortfall(output))]
+
+
+def is_quantized(model: Model) -> bool:
+    return any(
+        node.op_type.startswith(QUANTIZED_OPERATORS)
+        or any(tensor.quantization and not tensor.is_float for tensor in node.inputs)
+        for node in model.walk()
+    )
