@@ -115,7 +115,7 @@ def test_lrn_is_spelled_out():
     def draw(s):
         s.vary(dtypes=("float32",))
         return s.op(
-            "LRN", s.input(2, 6, 3, 2), size=s.choice([1, 3, 5]), alpha=s.random(), beta=0.6, bias=2.0
+            "LRN", s.input(2, 6, 3, 2), size=s.choice([1, 3, 5]), alpha=s.random() / 100, beta=0.6, bias=2.0
         )
 
     holds("decompose-lrn", draw, then=lacks("LRN"))

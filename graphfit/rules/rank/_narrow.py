@@ -97,7 +97,9 @@ def _axis_by_axis(
                 dims[axis] = result.dim(place)
         return result
 
-    return best_form(build, lambda: in_passes(max(len(axes), 1)), lambda: in_passes(1))
+    if not axes:
+        return view(data, [data.size])
+    return best_form(build, lambda: in_passes(len(axes)), lambda: in_passes(1))
 
 
 def _slice(node: Node, build: Builder, view: View) -> list[Tensor]:
