@@ -19,7 +19,7 @@ def any_pool(s, ops=("MaxPool", "AveragePool", "LpPool"), ranks=(1, 2, 3)):
 
 
 def test_other_ranks_become_2d():
-    holds("pool-as-2d", partial(any_pool, ranks=(1, 3)), share=0.5)
+    holds("pool-as-2d", partial(any_pool, ranks=(1, 3)), share=0.8)
 
 
 def test_an_average_is_a_conv():

@@ -137,3 +137,10 @@ def test_a_run_of_operators_fits_in_four_axes(batch):
 def test_an_accepted_rank_is_left_alone():
     s = Sketch()
     assert declines("lower-rank", s.model(s.op("Relu", s.input(2, 2, 2, 2, 2))), up_to_rank(5))
+
+
+def test_a_form_that_was_turned_down_leaves_nothing_dangling():
+    s = Sketch()
+    data = s.op("Reshape", s.input(256), shape=[2, 2, 4, 4, 4])
+    parts = [s.op("Slice", data, starts=[n] * 3, ends=[n + 2] * 3, axes=[2, 3, 4]) for n in (0, 1)]
+    applied_once("lower-rank", s.model(s.op("Flatten", s.op("Max", *parts))), up_to_rank(3))

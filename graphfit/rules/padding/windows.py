@@ -89,5 +89,5 @@ def explicit_padding(node: Node, build: Builder) -> Proposal:
         return None
     if counts_padding(node) and not any(sweep.begin or sweep.end for sweep in sweeps):
         return build.again(node, *node.inputs, **window_settings(sweeps), count_include_pad=0)
-    pooled = pool_like(build, node, node.inputs[0], sweeps)
+    pooled = build.again(node, *node.inputs, **window_settings(sweeps))
     return rescaled(build, node, pooled, sweeps) if counts_padding(node) else pooled

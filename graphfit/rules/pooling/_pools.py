@@ -1,6 +1,7 @@
 """What the rules on pools share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -18,7 +19,9 @@ def counts_padding(pool: Node) -> bool:
 def pool_like(build: Builder, pool: Node, data: Tensor, sweeps: list[Sweep]) -> Tensor:
     """The same kind of pool with other windows, and without indices."""
     kept = {name: pool.attrs.get(name) for name in ("count_include_pad", "p")}
-    return build.op(pool.op, data, **kept, **window_settings(sweeps))
+    settings = window_settings([replace(sweep, overhang=0) for sweep in sweeps])
+    settings["ceil_mode"] = 1 if any(sweep.overhang for sweep in sweeps) else None
+    return build.op(pool.op, data, **kept, **settings)
 
 
 def padded_input(build: Builder, pool: Node, sweeps: list[Sweep]) -> Tensor:

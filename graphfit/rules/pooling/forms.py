@@ -35,10 +35,10 @@ def pool_as_2d(pool: Node, build: Builder) -> Proposal:
     A 1-D pool is a 2-D pool of height 1. The maximum, mean or norm of a box can be taken axis by axis, so a
     3-D pool is one over height and width, then one over depth. Only Reshapes lie between.
 
-    It does not apply where indices are used, or where ceil_mode adds a window: explicit-padding comes first.
+    It does not apply where indices are used.
     """
     sweeps, data = sweeps_of(pool), pool.inputs[0]
-    if len(sweeps) == 2 or gives_indices(pool) or any(sweep.overhang for sweep in sweeps):
+    if len(sweeps) == 2 or gives_indices(pool):
         return None
     plane = [Sweep(1), *sweeps][-2:]
     planes = math.prod(data.dims[1 : max(data.rank - 2, 2)])

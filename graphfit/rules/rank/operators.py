@@ -58,13 +58,9 @@ def _rank(node: Node) -> int:
 
 def _restated(build: Builder, run: list[Node]) -> dict[Tensor, Tensor]:
     values: dict[Tensor, Tensor] = {}  # The same elements in the same order, in whatever shape.
-    views: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
 
     def view(tensor: Tensor, dims: Sequence[int]) -> Tensor:
-        key = (values.get(tensor, tensor), tuple(dims))
-        if key not in views:
-            views[key] = viewed(build, *key)
-        return views[key]
+        return viewed(build, values.get(tensor, tensor), dims)
 
     for node in run:
         data = values.get(node.inputs[0], node.inputs[0])
