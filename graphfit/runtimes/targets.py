@@ -3,9 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from graphfit.errors import InputError
-from graphfit.profiles import Profile
+from graphfit.files import StrPath
+from graphfit.profiles import Profile, load_profile
+from graphfit.profiles.schema import Toolchain as ToolchainTable
 from graphfit.runtimes.adapters import CPU_ADAPTERS, find_adapter
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.errors import MissingToolchainError
@@ -25,6 +28,15 @@ class Runtime:
 
     def open(self, device: Device, timeout: float) -> Toolchain:
         return open_toolchain(self.adapter, self.options, device, timeout=timeout)
+
+
+def load_target(target: StrPath, format: str) -> Profile:
+    """A profile, or for `cpu` the runtime as it comes. That has no file, since it refuses nothing."""
+    if not (isinstance(target, str) and target.strip().casefold() == "cpu"):
+        return load_profile(target, format)
+    options = {"kernels": "xnnpack"} if format == "tflite" else {}
+    toolchain = ToolchainTable(adapter=CPU_ADAPTERS[format], options=options)
+    return Profile.model_validate({"name": "cpu", "format": format, "device": "CPU", "toolchain": toolchain})
 
 
 def parse_options(pairs: list[str] | None) -> dict[str, str]:
@@ -64,8 +76,6 @@ def _text(value: object) -> str:
 
 def _located(library: str, device: Device) -> str:
     """The worker has a folder of its own. A bare name that is no file here is left to the library search."""
-    from pathlib import Path
-
     path = Path(library).expanduser()
     return str(path.absolute()) if device.kind == "local" and (path.exists() or "/" in library) else library
 

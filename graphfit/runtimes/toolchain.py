@@ -22,6 +22,7 @@ from graphfit.runtimes.process import START_LIMIT_S, Worker
 from graphfit.runtimes.settings import launch_settings
 
 DEFAULT_TIMEOUT_S = 300.0
+LONGEST_TIMEOUT_S = 86400
 TRANSFER_LIMIT_S = 1800.0
 NO_DRIVER = ("found no device", "No adapters found", "Failed to get a WebGPU adapter")
 
@@ -211,6 +212,11 @@ def _refusal(error: str, log: str) -> Placement:
     return Placement(
         loads=False, error=first_line(" | ".join([cause, *reasons]), 700), reasons=reasons, log=log
     )
+
+
+def check_timeout(seconds: float) -> None:
+    if not 0 < seconds <= LONGEST_TIMEOUT_S:
+        raise InputError(f"--timeout {seconds:g}: give a number of seconds above 0, and at most a day")
 
 
 def open_toolchain(

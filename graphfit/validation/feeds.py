@@ -183,6 +183,20 @@ def plan_feeds(specs: Sequence[InputSpec], count: int, sizes: Sizes, tame: bool 
     return feeds
 
 
+def typical_feeds(specs: Sequence[InputSpec], count: int) -> list[Feed]:
+    """Values within the range that a quantised model was calibrated for, rather than ones that stress it."""
+    sizes, feeds = main_sizes(specs)[0], []
+    for number in range(count):
+        # Every eighth trial has the first range, with another seed.
+        values = make_feed(specs, number * len(RANGES), sizes).values
+        for spec in specs:
+            if spec.calibrated and spec.name in values and values[spec.name].dtype.kind == "f":
+                low, high = spec.calibrated
+                values[spec.name] = np.asarray(low + (values[spec.name] + 1) * ((high - low) / 2), spec.dtype)
+        feeds.append(Feed(f"random input {number + 1}", values))
+    return feeds
+
+
 def main_sizes(specs: Sequence[InputSpec]) -> list[Sizes]:
     """The sizes to try, without those that give the same shapes as an earlier one."""
     distinct: dict[object, Sizes] = {}

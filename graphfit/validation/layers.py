@@ -93,7 +93,8 @@ def _counterpart(name: str, produced: dict[str, Tensor]) -> Probe | None:
 
 
 def _read(model: Model, source: ModelSource, feed: Values, names: list[str]) -> dict[str, Array]:
-    files, options = ModelFiles(source, model.format), {"tensors": json.dumps(names)}
+    folder = model.path.absolute().parent if model.path else None
+    files, options = ModelFiles(source, model.format, folder), {"tensors": json.dumps(names)}
     if model.format == "onnx":
         import onnx
 

@@ -122,10 +122,13 @@ class Reference:
     def baseline(self) -> Baseline:
         return self._baseline.result()
 
+    def seeded(self, source: ModelSource) -> ModelSource:
+        """The model with the same random numbers as the original gets."""
+        return with_seeds(ModelFiles(source, self._format).data) if self._random else source
+
     def _run(self, runtime: Toolchain, source: ModelSource, feeds: Sequence[Values]) -> Execution:
-        files = ModelFiles(source, self._format, self._folder)
-        source = with_seeds(files.data) if self._random else source
-        return runtime.run(source, feeds, place=False, weights_folder=files.folder)
+        folder = ModelFiles(source, self._format, self._folder).folder
+        return runtime.run(self.seeded(source), feeds, place=False, weights_folder=folder)
 
     def _make_baseline(self, given: Sequence[Feed] | None) -> Baseline:
         try:

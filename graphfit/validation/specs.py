@@ -36,6 +36,7 @@ SIZE_INPUTS = {
     "Resize": (1, 2, 3),
 }
 FEW_VALUES = 16
+QUANTIZED_TYPES = ("int8", "uint8", "int16", "uint16")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class InputSpec:
     sets_size: bool = False
     #: Constants that the model compares it with.
     landmarks: tuple[float, ...] = ()
+    #: The real values that the model's first quantiser can represent.
+    calibrated: tuple[float, float] | None = None
 
     @property
     def is_dynamic(self) -> bool:
@@ -94,6 +97,7 @@ def _spec(tensor: Tensor, sets_size: bool, batch_names: set[str]) -> InputSpec:
         index_limit=min(limits, default=None),
         sets_size=sets_size and (not tensor.is_static or tensor.size <= FEW_VALUES) and rank <= 1,
         landmarks=_landmarks([node for node, _ in uses]),
+        calibrated=next(filter(None, (_calibrated(node) for node, _ in uses)), None),
     )
 
 
@@ -144,6 +148,21 @@ def _index_limit(node: Node, tensor: Tensor) -> int | None:
         if node.op in ("GatherND", "ScatterND", "GATHER_ND") and node.inputs[1] is tensor:
             return min(node.inputs[0].dims[node.attrs.get("batch_dims", 0) :][: tensor.dim(-1)], default=None)
     return None
+
+
+def _calibrated(node: Node) -> tuple[float, float] | None:
+    stored = node.output
+    if node.op not in ("QuantizeLinear", "QUANTIZE") or stored.type_name not in QUANTIZED_TYPES:
+        return None
+    if stored.quantization:
+        scale, zero = stored.quantization.scales[0], stored.quantization.zero_points[0]
+    else:
+        try:
+            scale, zero = (given.scalar() if (given := node.input(index)) else 0 for index in (1, 2))
+        except Unknown:
+            return None
+    limits = np.iinfo(stored.type_name)
+    return None if None in (scale, zero) else ((limits.min - zero) * scale, (limits.max - zero) * scale)
 
 
 def _landmarks(readers: list[Node]) -> tuple[float, ...]:

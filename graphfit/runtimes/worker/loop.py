@@ -16,7 +16,7 @@ REPORT_INTERVAL_S = 0.5
 
 
 class Resizer:
-    """Colour conversion, crop, rotation and resize by edgefirst-image, on the board's 2-D engine if it has one."""
+    """Colour conversion, crop, rotation and resize by edgefirst-image, on a 2-D engine if there is one."""
 
     def __init__(self, plan: dict[str, Any]) -> None:
         import edgefirst.image as hal

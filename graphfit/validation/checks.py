@@ -1,0 +1,166 @@
+"""The two halves of `validate`: the models against each other on the CPU, and both on the target."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graphfit.formats import load
+from graphfit.profiles import Profile
+from graphfit.runtimes import Toolchain
+from graphfit.runtimes.placement import Values
+from graphfit.runtimes.targets import emulator_of, version_warnings
+from graphfit.runtimes.waiting import working_on
+from graphfit.runtimes.worker.wire import SIGNATURE
+from graphfit.validation.compiled import build_warnings, compiled_nodes
+from graphfit.validation.interface import interface_changes
+from graphfit.validation.layers import first_parting
+from graphfit.validation.pairing import Pair
+from graphfit.validation.prediction import predict
+from graphfit.validation.proof import disagreement, listed, placement_failure
+from graphfit.validation.reference import Baseline, Reference
+from graphfit.validation.result import ValidateResult
+from graphfit.validation.target_run import output_shortfalls, run_on_target
+
+#: An emulator may take a minute for each.
+EMULATED_SAMPLES = 2
+
+
+@dataclass
+class Validation:
+    pair: Pair
+    original: Path
+    fixed: Path
+    reference: Reference
+    result: ValidateResult
+
+    def _samples(self) -> tuple[Baseline, list[Values]]:
+        """The main graph's feeds that the original runs on, and the same for the fixed model."""
+        baseline = self.reference.baseline
+        own = self.pair.feeds[1] if self.pair.feeds else [feed.values for feed in baseline.feeds]
+        kept = [
+            index
+            for index, expected in enumerate(baseline.expected)
+            if expected is not None and SIGNATURE not in baseline.feeds[index].values
+        ]
+        usable = Baseline(
+            [baseline.feeds[index] for index in kept], [baseline.expected[index] for index in kept]
+        )
+        return usable, [own[index] for index in kept]
+
+    def check_interface(self) -> None:
+        for change in interface_changes(self.pair.original, self.pair.fixed):
+            is_allowed = self.pair.may_change_interface or change.startswith("metadata")
+            (self.result.warnings if is_allowed else self.result.failures).append(change)
+
+    def check_on_cpu(self) -> None:
+        pair, result = self.pair, self.result
+        if compiled_nodes(pair.fixed):
+            result.warnings.append(f"{self.fixed} is compiled for an accelerator, and cannot run on the CPU")
+            return
+        with working_on("Comparing on the CPU"):
+            comparison = result.cpu = self.reference.check(
+                self.fixed,
+                tail=pair.tail.path if pair.tail else None,
+                feeds=pair.feeds[1] if pair.feeds else None,
+                convert_outputs=pair.as_originals,
+            )
+        if comparison.status == "unverified":
+            result.failures.append(f"not verified: {comparison.reason}")
+        elif comparison.status == "broken":
+            result.failures.append(f"{self.fixed} on the CPU: {comparison.reason}")
+        elif comparison.status == "different":
+            hint = "; if that is meant, give --approximate"
+            faults = (
+                [f"{comparison.reason}{hint}"]
+                if result.exact
+                else result.thresholds.shortfalls(comparison.outputs)
+            )
+            result.failures += faults
+            if faults:
+                self._find_parting()
+
+    def _find_parting(self) -> None:
+        pair, result = self.pair, self.result
+        baseline, own = self._samples()
+        with working_on("Comparing layer by layer"):
+            # Only some of the feeds may show the fault.
+            for feed, values in list(zip(baseline.feeds, own, strict=True))[: None if result.exact else 1]:
+                old = pair.original, self.reference.seeded(self.original), feed.values
+                new = pair.fixed, self.reference.seeded(self.fixed), values
+                if found := first_parting(old, new, result.exact):
+                    result.first_divergence = found
+                    return
+
+    def predict(self, profile: Profile) -> None:
+        """For the files as they are: the runtime is not told of --shape either."""
+        result = self.result
+        result.original = replace(result.original, predicted=predict(load(self.original), profile))
+        result.fixed = replace(result.fixed, predicted=predict(load(self.fixed), profile))
+
+    def check_on_target(
+        self,
+        toolchain: Toolchain,
+        profile: Profile,
+        *,
+        is_cpu: bool,
+        strict: bool,
+        run: bool,
+        samples: int | None,
+    ) -> None:
+        pair, result = self.pair, self.result
+        result.versions, result.system = toolchain.versions, toolchain.system
+        result.emulator = emulator_of(toolchain)
+        result.warnings += version_warnings(profile, toolchain)
+        result.warnings += build_warnings(pair.fixed, toolchain.options, toolchain.versions)
+        baseline, own = self._samples()
+        # The later generated inputs are extreme on purpose, and would overflow float16.
+        count = (samples or (EMULATED_SAMPLES if result.emulator else len(own))) if pair.has_real_data else 1
+        count = count if run else 0
+        baseline, own = Baseline(baseline.feeds[:count], baseline.expected[:count]), own[:count]
+        where = result.emulator or toolchain.name
+        with working_on(f"{self.fixed.name} on {where}"):
+            real, comparison = run_on_target(
+                toolchain,
+                self.fixed,
+                self.reference,
+                baseline,
+                [] if pair.tail else own,
+                pair.as_originals,
+                strict,
+            )
+        result.fixed = replace(result.fixed, real=real, comparison=comparison)
+        self._judge_placement(is_cpu, strict)
+        with working_on(f"{self.original.name} on {where}"):
+            feeds = [feed.values for feed in baseline.feeds]
+            real, before = run_on_target(toolchain, self.original, self.reference, baseline, feeds)
+        result.original = replace(result.original, real=real, comparison=before)
+        if comparison:
+            outputs = pair.original.graph.outputs
+            excused = {
+                each.name
+                for each in outputs
+                if not (each.is_float or each.quantization) or not each.is_static
+            }
+            failures, warnings = output_shortfalls(
+                comparison, before, result.thresholds, excused, pair.has_real_data
+            )
+            result.failures += failures
+            result.warnings += warnings
+        elif result.fixed.real and result.fixed.real.loads and not result.failures:
+            cause = (
+                "--no-run"
+                if not run
+                else "a split model"
+                if pair.tail
+                else f"{toolchain.name} gives no outputs"
+            )
+            result.warnings.append(f"only the placement was checked on the target, not the outputs ({cause})")
+
+    def _judge_placement(self, is_cpu: bool, strict: bool) -> None:
+        result, real, predicted = self.result, self.result.fixed.real, self.result.fixed.predicted
+        assert real is not None
+        if (not is_cpu or not real.loads) and (failure := placement_failure(real, predicted, strict)):
+            result.failures.append(f"{self.fixed}: {failure}")
+        elif predicted and not predicted.loads:
+            result.warnings.append(f"{self.fixed} loads, against the prediction: {predicted.error}")
+        elif predicted and (spared := disagreement(real, predicted).spared):
+            result.warnings.append(f"predicted for the CPU, and not found there: {listed(spared)}")

@@ -1,0 +1,119 @@
+"""Two forms of one model: what to feed each, and how to read one's outputs as the other's."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from graphfit.errors import InputError
+from graphfit.files import StrPath
+from graphfit.formats import load
+from graphfit.graph import Model
+from graphfit.preprocessing.feeds import has_preprocessing_built_in, load_data, translate_feed
+from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.preprocessing.image_input import as_image
+from graphfit.runtimes.placement import Values
+from graphfit.shapes import ShapeArguments
+from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
+from graphfit.validation.gate import is_quantized
+from graphfit.validation.interface import interface_changes
+from graphfit.validation.metrics import dequantized
+from graphfit.validation.specs import input_specs
+
+DEFAULT_SAMPLES = 16
+RANDOM_SAMPLES = 4
+
+
+@dataclass
+class Pair:
+    """Both have the input shapes that they will be run with."""
+
+    original: Model
+    fixed: Model
+    tail: Model | None = None
+    #: The original's feeds and the fixed model's, or None where the same generated ones serve both.
+    feeds: tuple[list[Feed], list[Values]] | None = None
+    has_real_data: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def was_quantized(self) -> bool:
+        return is_quantized(self.fixed) and not is_quantized(self.original)
+
+    @property
+    def may_change_interface(self) -> bool:
+        built_in = has_preprocessing_built_in(self.fixed) and not has_preprocessing_built_in(self.original)
+        return built_in or self.was_quantized or self.tail is not None
+
+    def as_originals(self, outputs: Values) -> Values:
+        """Quantising a model may rename its outputs, and make them integers."""
+        old, new = self.original.graph.outputs, self.fixed.graph.outputs
+        if not self.was_quantized or len(old) != len(new):
+            return outputs
+        by_name = {tensor.name: tensor for tensor in new}
+        converted = {}
+        for before, placed in zip(old, new, strict=True):
+            after = by_name.get(before.name, placed)
+            if after.name in outputs:
+                value = outputs[after.name]
+                is_scaled = before.is_float and after.quantization
+                converted[before.name] = (
+                    np.asarray(dequantized(value, after.quantization), before.dtype) if is_scaled else value
+                )
+        return converted
+
+
+def load_pair(original: Path, fixed: Path, shapes: ShapeArguments | None, tail: Path | None) -> Pair:
+    old, new = load(original, shapes), load(fixed)
+    if old.format != new.format:
+        raise InputError(f"{original} is {old.format} and {fixed} is {new.format}; both must have one format")
+    if len(old.graph.inputs) == len(new.graph.inputs):
+        # Each takes the sizes that the other has fixed, or that --shape gave.
+        new = _sized_like(new, old, fixed)
+        old = _sized_like(old, new, original, shapes)
+    return Pair(old, new, load(tail) if tail else None)
+
+
+def _sized_like(model: Model, other: Model, path: Path, given: ShapeArguments | None = None) -> Model:
+    theirs = {tensor.name: tensor for tensor in other.graph.inputs}
+    shapes = {}
+    for mine in model.graph.inputs:
+        twin = theirs.get(mine.name)
+        if mine.is_static or mine.dtype is None or twin is None or not twin.is_static:
+            continue
+        sizes = list(twin.dims)
+        images = as_image(mine), as_image(twin)
+        if images[0] and images[1]:
+            sizes.pop(images[1].channel_axis)
+            sizes.insert(images[0].channel_axis, images[0].channels)
+        declared = mine.shape or [None] * len(sizes)
+        if len(declared) == len(sizes) and all(a in (None, b) for a, b in zip(declared, sizes, strict=True)):
+            shapes[mine.name] = sizes
+    return load(path, {**(given or {}), **shapes}) if shapes else model
+
+
+def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:
+    original, fixed = pair.original, pair.fixed
+    if data is not None:
+        loaded = load_data(fixed, data, frames, original=original, limit=DEFAULT_SAMPLES)
+        labelled = [Feed(f"sample {number}", feed) for number, feed in enumerate(loaded.original_feeds, 1)]
+        pair.feeds, pair.has_real_data = (labelled, loaded.feeds), True
+        pair.warnings += loaded.warnings
+        return
+    is_unchanged = not any("input" in change for change in interface_changes(original, fixed))
+    if is_unchanged and not lossy and not pair.may_change_interface:
+        return
+    if lossy:
+        pair.warnings.append("the error was measured on random inputs; give --data for a figure that counts")
+    # Made for the fixed model, whose inputs are the narrower: every byte is a float, but not the reverse.
+    specs = input_specs(fixed)
+    try:
+        own = (
+            typical_feeds(specs, RANDOM_SAMPLES)
+            if lossy
+            else plan_feeds(specs, trial_count(fixed), main_sizes(specs)[0])
+        )
+    except CannotFeed:
+        return  # The reference meets the same obstacle, and reports it.
+    translated = [Feed(feed.label, translate_feed(feed.values, fixed, original)) for feed in own]
+    pair.feeds = translated, [feed.values for feed in own]

@@ -1,0 +1,93 @@
+"""Run a model on the target's real toolchain, and hold its outputs against the original's on the CPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphfit.runtimes import Placement, Toolchain
+from graphfit.runtimes.placement import Values
+from graphfit.validation.gate import Thresholds
+from graphfit.validation.metrics import OutputError
+from graphfit.validation.proof import disagreement
+from graphfit.validation.reference import Baseline, Comparison, Convert, Reference
+
+#: On made-up inputs an output may be near zero throughout, where float16 keeps no significant digit.
+NEGLIGIBLE_ERROR = 2e-3
+
+
+@dataclass(frozen=True)
+class TargetRun:
+    model: str
+    #: None where there is nothing to predict, as for `--target cpu`.
+    predicted: Placement | None = None
+    #: None if the toolchain is missing.
+    real: Placement | None = None
+    #: Its outputs on the target against the original's on the CPU. None if it was not run there.
+    comparison: Comparison | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        differs = disagreement(self.real, self.predicted) if self.real and self.predicted else None
+        return {
+            "model": self.model,
+            "predicted": self.predicted and placement_dict(self.predicted),
+            "real": self.real and placement_dict(self.real),
+            "unexpected_cpu": [node.name for node in differs.unexpected] if differs else [],
+            "outputs": [output.to_dict() for output in self.comparison.outputs] if self.comparison else [],
+        }
+
+
+def placement_dict(placement: Placement) -> dict[str, Any]:
+    return {
+        "loads": placement.loads,
+        "error": placement.error,
+        "partitions": placement.partitions,
+        "cpu": [{"name": node.name, "op": node.op, "reason": node.reason} for node in placement.cpu],
+        "accelerator": list(dict.fromkeys(node.name for node in placement.accelerator if not node.inserted)),
+    }
+
+
+def run_on_target(
+    toolchain: Toolchain,
+    path: Path,
+    reference: Reference,
+    baseline: Baseline,
+    feeds: Sequence[Values],
+    convert: Convert | None = None,
+    strict: bool = False,
+) -> tuple[Placement, Comparison | None]:
+    """`feeds` are this model's own, one for each of the baseline's."""
+    feeds = feeds if toolchain.runs else []
+    source = reference.seeded(path) if feeds else path
+    run = toolchain.run(
+        source, feeds, options={"strict": "1"} if strict else {}, weights_folder=path.absolute().parent
+    )
+    if strict and not run.placement.loads:
+        # The refusal names no node; a session that may fall back does.
+        lenient = toolchain.place(path)
+        return lenient if lenient.cpu else run.placement, None
+    if not feeds or not run.placement.loads:
+        return run.placement, None
+    return run.placement, reference.compare(baseline, run.trials, convert)
+
+
+def output_shortfalls(
+    fixed: Comparison, original: Comparison | None, thresholds: Thresholds, excused: set[str], real_data: bool
+) -> tuple[list[str], list[str]]:
+    """Failures and warnings. Made-up inputs can fail only what the original does well on the same target.
+
+    `excused` names the outputs, such as indices and detections, that rounding may rightly change.
+    """
+    if fixed.status == "broken":
+        return [f"on the target, {fixed.reason}"], []
+    before: dict[str, OutputError] = {each.name: each for each in original.outputs} if original else {}
+    failures, warnings = [], []
+    for output in fixed.outputs:
+        found = thresholds.shortfall(output)
+        if found is None or (not real_data and not output.mismatch and output.max_abs < NEGLIGIBLE_ERROR):
+            continue
+        as_before = output.name in before and thresholds.shortfall(before[output.name]) is not None
+        message = f"on the target, {found}" + ("; the original is no better there" if as_before else "")
+        is_excused = output.name in excused or (as_before and not real_data)
+        (warnings if is_excused else failures).append(message)
+    return failures, warnings
