@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 
 from graphfit.errors import InputError, ToolchainError, first_line
-from graphfit.graph import Model
 from graphfit.preprocessing.arrays import Feed
 from graphfit.quantization.scheme import Scheme
 from graphfit.runtimes import MissingToolchainError
@@ -49,26 +48,23 @@ class Quantizer:
 
     def run(
         self,
-        model: Model,
+        source: Path,
+        name: str,
         feeds: Sequence[Feed],
         scheme: Scheme,
-        folder: Path,
         *,
         for_qnn: bool,
         exclude: Sequence[str],
     ) -> Path:
-        """Quantise the model as it now stands, and return the file, which is in the scratch `folder`."""
-        source, output = folder / f"float.{model.format}", folder / f"quantized.{model.format}"
-        model.dialect.write(model, source)
+        """Quantise the file `source`, whose folder is for scratch files. Returns the new file."""
+        folder, output = source.parent, source.with_stem("quantized")
         job = asdict(scheme) | {"output": str(output), "for_qnn": for_qnn, "exclude": list(exclude)}
         job["feeds"] = [_saved(feed, folder / f"feed{index}.npz") for index, feed in enumerate(feeds)]
         events: list[dict[str, Any]] = []
         request: dict[str, Any] = {"model": str(source), "options": {"job": json.dumps(job)}, "feeds": []}
         self._worker.call("execute", TIME_LIMIT_S, events.append, **request)
         if "error" in events[0]:
-            raise InputError(
-                f"{model.name}: {self.name} cannot quantise it: {first_line(events[0]['error'])}"
-            )
+            raise InputError(f"{name}: {self.name} cannot quantise it: {first_line(events[0]['error'])}")
         return output
 
 

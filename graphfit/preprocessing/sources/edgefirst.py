@@ -78,7 +78,7 @@ def _section(contract: Contract, steps: Document) -> Document:
         box |= {"pad": list(contract.pad), "pad_space": "pixel"}
     if box:
         steps["letterbox"] = box
-    return {"cameraadaptor": contract.color, "preprocessing": steps}
+    return {"preprocessing": steps} | ({"cameraadaptor": contract.color} if contract.color else {})
 
 
 def _contract(section: Document, ours: Document, origin: str) -> Contract:

@@ -28,12 +28,11 @@ def read(document: Document, origin: str) -> Contract:
 
 
 def updated(document: Document, contract: Contract, image: ImageInput) -> Document:
-    normalization = contract.normalization or Normalization()
-    is_raw = normalization.preset == "raw"
-    changes: Document = {"do_rescale": False, "do_normalize": not is_raw}
-    changes |= {"image_mean": list(normalization.mean), "image_std": list(normalization.std)}
-    if "rescale_offset" in document:
-        changes["rescale_offset"] = False
+    changes: Document = {}
+    normalization = contract.normalization
+    if normalization is not None and not normalization.is_near(_normalization(document, "")):
+        changes |= {"do_rescale": False, "do_normalize": normalization.preset != "raw"}
+        changes |= {"image_mean": list(normalization.mean), "image_std": list(normalization.std)}
     flips = [key for key in ("do_flip_channel_order", "do_flip_channels") if key in document]
     if flips or contract.color == "bgr":
         changes |= dict.fromkeys(flips or ["do_flip_channel_order"], contract.color == "bgr")

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 from flatbuffers.table import Table
 
 from graphfit.errors import InputError
@@ -33,20 +34,20 @@ def read(data: bytes, index: int, origin: str) -> Contract:
 
 
 def updated(data: bytes, index: int, contract: Contract, origin: str) -> bytes:
-    """The metadata with a normalisation that is the same for each channel, as built-in ones are."""
+    """The metadata with the contract's values, wherever it has room for them."""
     normalization = contract.normalization or Normalization()
-    mean, std = normalization.mean[0], normalization.std[0]
+    mean, std = np.array(normalization.mean), np.array(normalization.std)
     edited = bytearray(data)
     with _well_formed(origin):
         tensor = _input(data, index)
         options, stats = _normalization_options(tensor), _child(tensor, STATS)
         values = [(options, MEAN, mean), (options, STD, std)]
         values += [(stats, MINIMUM, (0 - mean) / std), (stats, MAXIMUM, (255 - mean) / std)]
-        for table, field, value in values:
-            for at in _elements(table, field):
+        for table, field, triple in values if contract.normalization else ():
+            for at, value in zip(_elements(table, field), triple, strict=False):
                 struct.pack_into("<f", edited, at, value)
-        if at := _field(_union(_child(tensor, CONTENT), IMAGE_PROPERTIES), COLOR_SPACE):
-            edited[at] = COLOR_SPACES.get(contract.color or "", 0)
+        if contract.color and (at := _field(_union(_child(tensor, CONTENT), IMAGE_PROPERTIES), COLOR_SPACE)):
+            edited[at] = COLOR_SPACES.get(contract.color, 0)
     return bytes(edited)
 
 

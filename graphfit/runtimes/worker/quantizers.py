@@ -1,8 +1,9 @@
-"""The vendors' quantisers. Each takes a job as JSON in the option `job`, and writes the model that it names."""
+"""The quantisers. Each takes a job as JSON in the option `job`, and writes the model that it names."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -124,6 +125,9 @@ class EdgeQuantizer(Session):
         )
         bits = [int(job[role].removeprefix("int")) for role in ("activations", "weights")]
         tool.add_static_config(".*", qtyping.TFLOperationName.ALL_SUPPORTED, *bits, granularity)
+        for name in job["exclude"]:
+            everything = qtyping.TFLOperationName.ALL_SUPPORTED
+            tool.update_quantization_recipe(f"^{re.escape(name)};", everything, algorithm_key="no_quantize")
         ranges = tool.calibrate({signature.signatureKey.decode(): feeds}, num_threads=1)
         result = tool.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
         Path(job["output"]).write_bytes(result.quantized_model)

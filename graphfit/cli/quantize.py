@@ -1,0 +1,57 @@
+"""`graphfit quantize`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphfit.cli.frame_options import DATA_HELP, with_frame_options
+from graphfit.cli.options import Format, Shapes, Target, TextOrJson, shapes_from
+from graphfit.cli.status import emit, warn
+from graphfit.preprocessing.frame_settings import FrameSettings
+
+
+@with_frame_options
+def command(
+    model: Annotated[str, typer.Argument(help="A float ONNX or TFLite model.")],
+    target: Target,
+    data: Annotated[Path, typer.Option("--data", metavar="PATH", help=DATA_HELP)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the quantised model.")],
+    shape: Shapes = None,
+    activations: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Another of the target's types, such as uint16.")
+    ] = None,
+    calibration: Annotated[
+        str, typer.Option(metavar="METHOD", help="minmax, or for ONNX percentile or entropy.")
+    ] = "minmax",
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Leave this node in float. May be repeated.")
+    ] = None,
+    min_cosine: Annotated[
+        float, typer.Option(help="Exit 1 if an output is further than this from float.")
+    ] = 0.98,
+    format: Format = TextOrJson.TEXT,
+    *,
+    frames: FrameSettings,
+) -> None:
+    """Quantise a float model with the scheme that the target wants."""
+    from graphfit.commands.quantize import quantize
+    from graphfit.report.quantize import render_quantize
+
+    result = quantize(
+        model,
+        target,
+        data,
+        output,
+        shapes=shapes_from(shape),
+        frames=frames,
+        activations=activations,
+        calibration=calibration,
+        exclude=exclude or (),
+        min_cosine=min_cosine,
+    )
+    for warning in result.warnings:
+        warn(f"warning: {warning}")
+    emit(json.dumps(result.to_dict(), indent=2) if format is TextOrJson.JSON else render_quantize(result))
+    raise typer.Exit(0 if result.passed else 1)
