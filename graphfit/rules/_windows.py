@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from graphfit.graph import Node, Unknown
+from graphfit.graph import Node, Tensor, Unknown
 
 POOLS = ("MaxPool", "AveragePool", "LpPool")
 
@@ -49,7 +49,7 @@ class Sweep:
 
 def declared_sweeps(node: Node) -> list[Sweep]:
     """The attributes as they stand, before auto_pad and ceil_mode."""
-    sizes = node.inputs[0].dims[2:]
+    sizes = _spatial_sizes(node.inputs[0])
     kernel = node.attrs["kernel_shape"] if node.op in POOLS else node.inputs[1].dims[2:]
     ones, rank = [1] * len(sizes), len(sizes)
     is_explicit = node.attrs.get("auto_pad", "NOTSET") == "NOTSET"
@@ -67,7 +67,7 @@ def sweeps_of(node: Node) -> list[Sweep]:
     elif node.attrs.get("ceil_mode"):
         sweeps = [_rounded_up(sweep) for sweep in sweeps]
     counts = tuple(sweep.count for sweep in sweeps)
-    if counts != node.output.dims[2:] or any(s.padded_size < s.span for s in sweeps):
+    if counts != _spatial_sizes(node.output) or any(s.padded_size < s.span for s in sweeps):
         raise Unknown(f"runtimes disagree on the size of {node.output.name}")
     return sweeps
 
@@ -91,6 +91,10 @@ def borders(sweeps: list[Sweep]) -> tuple[list[int], list[int]]:
 
 def gives_indices(pool: Node) -> bool:
     return any(output.consumers or output.is_output for output in pool.outputs[1:] if output)
+
+
+def _spatial_sizes(image: Tensor) -> tuple[int, ...]:
+    return tuple(image.dim(axis) for axis in range(2, image.rank))
 
 
 def _same(node: Node, sweep: Sweep) -> Sweep:

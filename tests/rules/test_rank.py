@@ -144,3 +144,36 @@ def test_a_form_that_was_turned_down_leaves_nothing_dangling():
     data = s.op("Reshape", s.input(256), shape=[2, 2, 4, 4, 4])
     parts = [s.op("Slice", data, starts=[n] * 3, ends=[n + 2] * 3, axes=[2, 3, 4]) for n in (0, 1)]
     applied_once("lower-rank", s.model(s.op("Flatten", s.op("Max", *parts))), up_to_rank(3))
+
+
+def test_transposes_merge_across_a_reshape():
+    def draw(s):
+        s.vary(dtypes=("float32", "int32"))
+        first = s.op("Transpose", s.input(2, 4, 6), perm=s.perm(3))
+        shape = s.choice([[8, 6], [2, 24], [2, 2, 2, 6], [4, 1, 12], [6, 8], [3, 16]])
+        return s.op("Transpose", s.op("Reshape", first, shape=shape), perm=s.perm(len(shape)))
+
+    holds("merge-shuffles", draw, share=0.5, then=lambda applied: applied.ops.count("Transpose") <= 1)
+
+
+def test_transposes_cancel_across_an_unsqueeze_but_not_across_a_cut():
+    s = Sketch()
+    data = s.op("Unsqueeze", s.op("Transpose", s.input(2, 3, 4), perm=[0, 2, 1]), axes=[1])
+    assert applied_once("merge-shuffles", s.model(s.op("Transpose", data, perm=[0, 3, 1, 2]))).ops == [
+        "Reshape"
+    ]
+    s = Sketch()
+    data = s.op("Reshape", s.op("Transpose", s.input(2, 3)), shape=[2, 3])
+    assert declines("merge-shuffles", s.model(s.op("Transpose", data)))
+
+
+def test_reshapes_merge_around_activations():
+    def draw(s):
+        s.vary()
+        data = s.op(s.choice(["Relu", "Tanh"]), s.op("Flatten", s.input(2, 3, 4)))
+        return s.op("Reshape", s.op("Sub", s.gains(), data), shape=[2, 3, 4])
+
+    holds("merge-reshapes-around-elementwise", draw, then=lacks("Reshape", "Flatten"))
+    s = Sketch()
+    data = s.op("Mul", s.op("Flatten", s.input(2, 3, 4)), s.gains(12))
+    assert declines("merge-reshapes-around-elementwise", s.model(s.op("Reshape", data, shape=[24])))

@@ -24,6 +24,12 @@ View = Callable[[Tensor, Sequence[int]], Tensor]
 Narrow = Callable[[Node, Builder, View], list[Tensor]]
 
 
+def is_pointwise(node: Node) -> bool:
+    """Whether the node treats every element of its first input alike, by constant settings."""
+    is_known = node.op in UNARY or node.op in QUANTIZERS
+    return is_known and all(t.is_constant and t.size == 1 for t in node.inputs[1:] if t)
+
+
 def _unary(node: Node, build: Builder, view: View) -> list[Tensor]:
     data = node.inputs[0]
     if node.op in QUANTIZERS and node.inputs[1].size > 1:

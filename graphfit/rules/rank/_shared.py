@@ -3,6 +3,8 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import mul
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,19 @@ class Shuffle:
         dims = tuple(math.prod(self.dims[longer[place]] for place in block) for block in stored)
         return Shuffle(dims, tuple(stored.index(block) for block in blocks))
 
+    def then(self, later: "Shuffle") -> "Shuffle | None":
+        """One shuffle for both, if the reshape between them only splits and merges axes."""
+        first, second = self.simplified(), later.simplified()
+        between = [first.dims[axis] for axis in first.perm]
+        edges = sorted({*accumulate(between, mul, initial=1), *accumulate(second.dims, mul)})
+        if any(high % low for low, high in pairwise(edges)):
+            return None
+        sizes = [high // low for low, high in pairwise(edges)]
+        arriving, leaving = _pieces(between, edges), _pieces(second.dims, edges)
+        stored = [piece for axis in range(len(between)) for piece in arriving[first.perm.index(axis)]]
+        perm = (stored.index(piece) for axis in second.perm for piece in leaving[axis])
+        return Shuffle(tuple(sizes[piece] for piece in stored), tuple(perm)).simplified()
+
     def in_steps(self, limit: int) -> list["Shuffle"] | None:
         """Shuffles of at most `limit` axes that do this one's work, or None if the limit is too low."""
         whole = self.simplified()
@@ -42,6 +57,12 @@ class Shuffle:
             order = target
             steps.append(step)
         return steps
+
+
+def _pieces(dims: Sequence[int], edges: list[int]) -> list[range]:
+    """For each axis, the finer axes that it splits into. `edges` are the running products of their sizes."""
+    places = [edges.index(edge) for edge in accumulate(dims, mul, initial=1)]
+    return [range(first, stop) for first, stop in pairwise(places)]
 
 
 def merged_axes(

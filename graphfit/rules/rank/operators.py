@@ -16,7 +16,7 @@ from graphfit.graph import Node, Tensor, Unknown
 from graphfit.graph.order import in_dependency_order
 from graphfit.rewrite import Builder, Proposal, Replace, rule
 from graphfit.rules._axes import permutation
-from graphfit.rules.rank._narrow import NARROW
+from graphfit.rules.rank._narrow import NARROW, is_pointwise
 from graphfit.rules.rank._shared import Shuffle
 from graphfit.rules.rank._views import RESHAPES, viewed
 from graphfit.rules.rank.shuffles import on_few_axes
@@ -69,7 +69,10 @@ def _restated(build: Builder, run: list[Node]) -> dict[Tensor, Tensor]:
             if shuffled is None:
                 raise Unknown(f"the target takes no form of {node.name}")
             data = shuffled
-        results = NARROW[node.op](node, build, view) if node.op in NARROW else [data]
+        if is_pointwise(node) and data.rank < min(node.output.rank, IMAGE_RANK + 1):
+            results = [build.again(node, data, *node.inputs[1:])]  # Any shape will do, so it keeps the last.
+        else:
+            results = NARROW[node.op](node, build, view) if node.op in NARROW else [data]
         values.update(zip(node.outputs, results, strict=True))
     members = set(run)
     return {

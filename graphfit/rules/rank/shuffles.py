@@ -45,6 +45,26 @@ def lower_transpose_rank(transpose: Node, build: Builder) -> Proposal:
     return result and in_place_of(build, result, transpose.output)
 
 
+@rule("merge-shuffles", root="Transpose", formats=("onnx", "tflite"))
+def merge_shuffles(transpose: Node, build: Builder) -> Proposal:
+    """Merge two transposes with Reshapes between them into one transpose, or into none.
+
+    Splitting and merging axes commutes with a transpose of the finest axes that both sides share. That
+    cancels, for one, the pairs around Squeeze and Unsqueeze in converted 1-D convolutions.
+
+    It does not apply where the Reshape cuts across axes, as from 2x3 to 3x2, or sizes are dynamic.
+    """
+    data = transpose.inputs[0]
+    between = before_reshapes(data)
+    first = between.made_by("Transpose")
+    if first is None or between is data or data.size == 0:
+        return None
+    earlier = Shuffle(first.inputs[0].dims, tuple(permutation(first)))
+    merged = earlier.then(Shuffle(data.dims, tuple(permutation(transpose))))
+    result = merged and on_few_axes(build, before_reshapes(first.inputs[0]), merged)
+    return result and in_place_of(build, result, transpose.output)
+
+
 def _block_shuffle(op: str, mode: str, dims: Sequence[int], block: int) -> Shuffle:
     """What DepthToSpace or SpaceToDepth does to an input of these sizes."""
     batch, channels, height, width = dims
