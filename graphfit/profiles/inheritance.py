@@ -55,7 +55,9 @@ def inherit(base: Data, variant: Data, path: Path) -> Data:
     merged = base | variant
     for key, value in variant.items():
         if key != "evidence" and isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = base[key] | value
+            merged[key] = base[key] | {
+                name: _spliced(own, base[key].get(name, [])) for name, own in value.items()
+            }
     return merged | {"ops": ops, "limits": limits, "drop": []}
 
 
@@ -76,3 +78,10 @@ def _identity(limit: Data) -> str:
     scope = [limit.get(key) for key in ("use", "ops", "except")]
     when = sorted(limit.get("when", {}).items())
     return repr([limit.get("facts", limit.get("attributes")), when, limit.get("effect", "cpu"), scope])
+
+
+def _spliced(value: Any, inherited: Any) -> Any:
+    """In a list, "..." stands for the inherited one."""
+    if not isinstance(value, list) or "..." not in value:
+        return value
+    return [each for item in value for each in (inherited if item == "..." else [item])]

@@ -25,7 +25,7 @@ class Chooser:
         refusals = self._support.refusals(node) if verdict is None else verdict
         if refusals or not self._devices:
             return refusals or self._profile.device
-        is_quantized = quantized(node) or verdict is not None
+        is_quantized = quantized(node)
         offers = []
         for device, support in self._devices:
             reasons = support.refusals(node)
@@ -60,7 +60,9 @@ def assign(plan: Plan, blocker: Refusal | None) -> Assignment:
         stopped = _stopped(graph, plan.profile)
         for step in graph.nodes:
             forced = blocker or stopped.get(step)
-            choice = [forced] if forced else chooser.choose(step, plan.verdicts.get(step))
+            choice = (
+                [forced] if forced else chooser.choose(plan.views.get(step, step), plan.verdicts.get(step))
+            )
             if isinstance(choice, str):
                 result.devices[step] = choice
                 continue

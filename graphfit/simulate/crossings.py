@@ -43,7 +43,7 @@ def crossing_tensors(
                     seen.add((tensor, here))
                     yield tensor, source, here, tensor.producer is None and graph.parent is None
         for tensor in graph.outputs:
-            if tensor.producer in index_of and (tensor, None) not in seen:
+            if tensor.producer and tensor.producer in index_of and (tensor, None) not in seen:
                 seen.add((tensor, None))
                 yield tensor, index_of[tensor.producer], None, graph.parent is None
 

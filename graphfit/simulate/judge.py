@@ -47,7 +47,8 @@ class Judge:
             return alone
         if not change.is_group and node is not change.nodes[0]:
             return []
-        return [refusal for made in change.into for refusal in self._alone(made, change.refusals)]
+        into = [change.seen_as] if change.seen_as else change.into
+        return [refusal for made in into for refusal in self._alone(made, change.refusals)]
 
     def _alone(self, node: Node, verdict: list[Refusal] | None = None) -> list[Refusal]:
         if any(tensor.is_constant and not self._is_constant(tensor, FOLDING_DEPTH) for tensor in node.inputs):

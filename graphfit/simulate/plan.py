@@ -22,10 +22,12 @@ class Plan:
         self.listed: dict[Node, list[Node]] = {}
         self.absorbed: dict[Node, list[Node]] = {}
         self.verdicts: dict[Node, list[Refusal]] = {}  # Where a lowering has decided.
+        self.views: dict[Node, Node] = {}  # What the profile is asked about, if not the step itself.
         self.late: dict[Node, int] = {}  # Steps of an expanded definition: how many rounds late they come.
         self._copies: dict[Tensor, Tensor] = {}
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
         self._count = 0
+        self._extra: set[Node] = set()  # Steps whose nodes another step has already counted.
         self.graphs = [self._copy_graph(graph, None) for graph in model.graphs]
         for name in profile.runtime.lowerings:
             self._sweep(LOWERINGS.named(name, profile, "runtime.lowerings"))
@@ -36,6 +38,8 @@ class Plan:
 
     def macs(self, step: Node) -> int | None:
         """Those of the user's nodes in the step; None if they depend on a dynamic size."""
+        if step in self._extra:
+            return 0
         nodes = [step] if step in self.late else self.listed[step] + self.absorbed.get(step, [])
         try:
             return sum(node.graph.dialect.macs(node) for node in nodes)
@@ -109,7 +113,7 @@ class Plan:
         self._by_op[step.op].append(step)
 
     def _sweep(self, lowering: Lowering) -> None:
-        context = Context(self.profile, self.support)
+        context = Context(self.profile, self.support, is_sweep=True)
         ops = lowering.roots or self._by_op
         steps = sorted((step for op in ops for step in self._by_op.get(op, ())), key=attrgetter("order"))
         pending = steps[::-1]
@@ -138,13 +142,27 @@ class Plan:
             self._add(step, listed)
             if change.refusals is not None:
                 self.verdicts[step] = change.refusals
+            if change.seen_as is not None:
+                self.views[step] = change.seen_as
             if first in self.late:
                 self.late[step] = self.late[first]
         if change.into:
-            self.absorbed[change.into[0]] = absorbed + members[len(listed) :]
+            main = next(
+                (step for step in change.into if step.op not in ("Reshape", "Transpose")), change.into[0]
+            )
+            self.absorbed[main] = absorbed + members[len(listed) :]
+            self._extra.update(step for step in change.into if step is not main)
         for step in change.shared:
-            if step in self.listed and not any(out.consumers or out.is_output for out in step.outputs):
+            if self._is_unread(step):
                 self._remove(step)
+        pending = list(change.unread)
+        while pending:
+            if self._is_unread(step := pending.pop()):
+                self._remove(step)
+                pending += [tensor.producer for tensor in step.inputs if tensor.producer]
+
+    def _is_unread(self, step: Node) -> bool:
+        return step in self.listed and not any(out.consumers or out.is_output for out in step.outputs)
 
     def _remove(self, step: Node) -> None:
         step.graph.remove(step)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from graphfit.graph import Node, Tensor, Unknown
 from graphfit.profiles import Profile, Refusal, Support
 from graphfit.profiles.registry import Registry
@@ -29,12 +31,17 @@ class Lowered:
     is_group: bool = False
     # The verdict on `into`, where it is not the profile's on those nodes. Empty means accepted.
     refusals: list[Refusal] | None = None
+    # The node to check against the profile instead of `into`, such as one with quantised tensors.
+    seen_as: Node | None = None
+    # Nodes that go if nothing reads them any more, along with all that only they read.
+    unread: Sequence[Node] = ()
 
 
 @dataclass
 class Context:
     profile: Profile
     support: Support
+    is_sweep: bool = False  # Whether the whole graph is gone through, in order, rather than one node.
     memo: dict[Any, Any] = field(default_factory=dict)  # Lasts for one lowering's sweep over one model.
 
     def refusal(self, node: Node, message: str, fails: bool = False) -> Refusal:
@@ -108,3 +115,15 @@ def stand_in(tensor: Tensor) -> Tensor:
     copy.is_input, copy.is_output, copy.is_constant = tensor.is_input, tensor.is_output, tensor.is_constant
     copy.value, copy.load, copy.source = tensor.value, tensor.array, tensor.source
     return copy
+
+
+def between(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A new tensor of the same type, to pass between the nodes of one lowering."""
+    return Tensor(f"{tensor.name}/lowered", tensor.graph, tensor.dtype, shape)
+
+
+def constant(node: Node, sizes: Sequence[int]) -> Tensor:
+    """A new int64 constant for the node to read."""
+    tensor = Tensor(f"{node.name}/sizes", node.graph, np.dtype(np.int64), (len(sizes),))
+    tensor.is_constant, tensor.value = True, np.array(sizes, np.int64)
+    return tensor

@@ -23,7 +23,7 @@ def nnapi(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[
 
 def _is_kept(steps: list[Node], lone_ops: Collection[str]) -> bool:
     # A QDQ group is one step here, but several nodes to the provider.
-    if len(steps) == 1 and steps[0].op in lone_ops and steps[0].output.quantization is None:
+    if len(steps) == 1 and steps[0].op in lone_ops and steps[0].output.type_name not in ("uint8", "int8"):
         return False
     inside = set(steps)
     return any(not t.is_constant and t.producer not in inside for step in steps for t in step.reads())
