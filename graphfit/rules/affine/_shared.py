@@ -70,4 +70,4 @@ def spread_over_groups(values: Array, weights: Array, groups: int) -> Array:
 def shift_response(weights: Array, shift: Array, groups: int) -> Array:
     """What filters of (out, in / groups, ...) give for an input that is `shift` everywhere."""
     products: Array = weights * spread_over_groups(shift, weights, groups)
-    return products.reshape(len(weights), -1).sum(axis=1)
+    return np.asarray(products.reshape(len(weights), -1).sum(axis=1))

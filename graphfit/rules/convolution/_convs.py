@@ -32,5 +32,5 @@ def spread_out(weights: Array, dilations: list[int]) -> Array:
     """A dilated kernel as a dense one, with zeros in the gaps."""
     spans = [(size - 1) * step + 1 for size, step in zip(weights.shape[2:], dilations, strict=True)]
     dense = np.zeros((*weights.shape[:2], *spans), weights.dtype)
-    dense[(..., *(slice(None, None, step) for step in dilations))] = weights
+    dense[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weights
     return dense

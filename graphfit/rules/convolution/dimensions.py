@@ -1,5 +1,7 @@
 """1-D and 3-D convolutions as 2-D ones."""
 
+from typing import Any
+
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rules._axes import combine, cut, pad
@@ -28,7 +30,9 @@ def conv_1d_as_2d(conv: Node, build: Builder) -> Proposal:
     if conv.inputs[0].rank != 3:
         return None
     neutral = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
-    changes = {name: [value, conv.attrs[name][-1]] for name, value in neutral.items() if conv.attrs.get(name)}
+    changes: dict[str, Any] = {
+        name: [value, conv.attrs[name][-1]] for name, value in neutral.items() if conv.attrs.get(name)
+    }
     if pads := conv.attrs.get("pads"):
         changes["pads"] = [0, pads[0], 0, pads[1]]
     image, weights = (_with_height(build, tensor) for tensor in conv.inputs[:2])

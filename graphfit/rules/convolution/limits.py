@@ -141,7 +141,7 @@ def _in_tiles(build: Builder, conv: Node, padded: Tensor, sweeps: list[Sweep], l
         return None
     weights, terms = plain_weights(conv), list[Tensor]()
     for corner in corners:
-        tile = weights[(..., *(slice(first, first + limit) for first in corner))].copy()
+        tile = weights[(slice(None),) * 2 + tuple(slice(first, first + limit) for first in corner)].copy()
         spans = {
             axis: range(sweep.tap(first)[0], sweep.tap(first + tile.shape[axis] - 1)[-1] + 1)
             for axis, (sweep, first) in enumerate(zip(sweeps, corner, strict=True), start=2)

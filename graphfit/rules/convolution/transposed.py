@@ -6,6 +6,7 @@ output's size only crop that result, or extend it.
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -59,14 +60,14 @@ def plain_conv_transpose(conv: Node, build: Builder) -> Proposal:
     """
     sweeps, bias = _crops(conv), conv.input(2)
     begins, ends = borders(sweeps)
-    cleared = dict.fromkeys(("auto_pad", "output_shape", "output_padding", "pads"))
+    cleared: dict[str, Any] = dict.fromkeys(("auto_pad", "output_shape", "output_padding", "pads"))
     if not any(begins + ends) and all(conv.attrs.get(name) in (None, "NOTSET") for name in cleared):
         return None
 
     def with_pads() -> Tensor | None:
         if min(ends) < 0:
             return None
-        return build.again(conv, *conv.inputs, **{**cleared, "pads": begins + ends})
+        return build.again(conv, *conv.inputs, **cleared | {"pads": begins + ends})
 
     def cropped_afterwards() -> Tensor:
         is_extended = min(ends) < 0

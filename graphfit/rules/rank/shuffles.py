@@ -61,7 +61,7 @@ def merge_shuffles(transpose: Node, build: Builder) -> Proposal:
         return None
     earlier = Shuffle(first.inputs[0].dims, tuple(permutation(first)))
     merged = earlier.then(Shuffle(data.dims, tuple(permutation(transpose))))
-    result = merged and on_few_axes(build, before_reshapes(first.inputs[0]), merged)
+    result = None if merged is None else on_few_axes(build, before_reshapes(first.inputs[0]), merged)
     return result and in_place_of(build, result, transpose.output)
 
 

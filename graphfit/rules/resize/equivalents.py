@@ -1,6 +1,6 @@
 """Other operators that give a Resize's pixels."""
 
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -49,7 +49,9 @@ def resize_by_axis(resize: Node, build: Builder) -> Proposal:
             data = take(build, data, axis, picks)
         else:
             data = best_form(build, *(partial(form, build, data, axis, taps) for form in (_multiply, _blend)))
-    inside = reduce(np.logical_and, (along(t.inside, axis, data.rank) for axis, t in axes.items()), np.True_)
+    inside = np.ones([1] * data.rank, bool)
+    for axis, taps in axes.items():
+        inside = inside & along(taps.inside, axis, data.rank)
     fill = resize.attrs.get("extrapolation_value", 0.0)
     if fill and not inside.all():
         return build.op("Add", data, np.where(inside, 0, fill).astype(data.dtype))

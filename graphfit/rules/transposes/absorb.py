@@ -41,7 +41,7 @@ def absorb_transpose_in_gemm(product: Node, build: Builder) -> Proposal:
     names = ("transA", "transB")
     flags = {name: product.attrs.get(name, 0) ^ flip for name, flip in zip(names, flips, strict=True)}
     # Gemm needs a bias before opset 11.
-    bias = product.inputs[2:] or ([0.0] if build.opset < 11 else [])
+    bias = product.inputs[2:] or ([build.constant(0, product.output.dtype)] if build.opset < 11 else [])
     return build.op("Gemm", *operands, *bias, **{**product.attrs, **flags})
 
 
