@@ -62,7 +62,8 @@ class Sources:
                 path.parent.mkdir(exist_ok=True)
                 partial = path.with_suffix(".part.onnx")
                 # onnxsim can kill its process.
-                if subprocess.run([sys.executable, "-c", SIMPLIFY, frozen, partial]).returncode:
+                command = [sys.executable, "-c", SIMPLIFY, str(frozen), str(partial)]
+                if subprocess.run(command, capture_output=True).returncode:
                     print(f"{frozen.name} is left out: onnxsim fails on it", file=sys.stderr)
                     continue
                 partial.replace(path)

@@ -79,7 +79,9 @@ class Support:
         checks = self._checks.get(node.op)
         if checks is None:
             checks = self._checks[node.op] = self._compile(node.op)
-        return [refusal for check in checks if (refusal := check(node)) is not None]
+        found = [refusal for check in checks if (refusal := check(node)) is not None]
+        # A node that falls back never reaches the compiler.
+        return found and ([refusal for refusal in found if refusal.effect == "cpu"] or found)
 
     def _compile(self, op: str) -> list[Check]:
         entry, device = self._profile.ops.get(op), self._device

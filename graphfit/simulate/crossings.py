@@ -51,7 +51,7 @@ def crossing_tensors(
 def find_crossings(
     graphs: Sequence[Graph], index_of: Mapping[Node, int], precisions: Sequence[str | None], profile: Profile
 ) -> list[Crossing]:
-    relaid = _in_device_layout(index_of, profile)
+    relaid = in_device_layout(index_of, profile)
     native = NATIVE_LAYOUT[profile.format]
     crossings = []
     for tensor, source, destination, is_interface in crossing_tensors(graphs, index_of):
@@ -66,7 +66,7 @@ def find_crossings(
     return crossings
 
 
-def _in_device_layout(index_of: Mapping[Node, int], profile: Profile) -> set[tuple[Tensor, int | None]]:
+def in_device_layout(index_of: Mapping[Node, int], profile: Profile) -> set[tuple[Tensor, int | None]]:
     """The feature maps that each partition holds in the device's layout.
 
     Those are the ones next to a layout-sensitive operator, and what reaches them with its rank unchanged.
