@@ -1,0 +1,167 @@
+"""Measure what a real toolchain takes, and write it as a profile."""
+
+import math
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from graphfit.errors import InputError, ToolchainError, suggest
+from graphfit.files import StrPath, write_text
+from graphfit.probing.asking import Asker
+from graphfit.probing.engine import measure
+from graphfit.probing.entries import Change, changes, measured_findings
+from graphfit.probing.journal import Journal, default_folder
+from graphfit.probing.knowledge import Finding
+from graphfit.probing.plans import cases_for, plan_for
+from graphfit.probing.writing import profile_text, settings_of
+from graphfit.profiles import Profile, load_profile
+from graphfit.profiles.loader import profile_folder
+from graphfit.profiles.schema import Toolchain
+from graphfit.runtimes import open_toolchain
+
+PROVIDER_SUFFIX = "ExecutionProvider"
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    target: str
+    toolchain: str
+    output: str | None
+    #: The profile, as TOML.
+    profile: str
+    supported: tuple[str, ...]
+    unsupported: tuple[str, ...]
+    #: Operators of which no case is valid for this runtime.
+    untested: tuple[str, ...]
+    limits: int
+    cases: int
+    #: For each operator that has any, the number of cases that its limits get wrong.
+    unexplained: dict[str, int]
+    #: Models put to the toolchain in this run. The other answers were remembered.
+    compiled: int
+    #: None unless a comparison was asked for.
+    changes: tuple[Change, ...] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": 1} | {key: value for key, value in asdict(self).items() if key != "profile"}
+
+
+def probe(
+    target: StrPath,
+    output: StrPath | None = None,
+    *,
+    ops: Sequence[str] = (),
+    diff: StrPath | None = None,
+    device: str | None = None,
+    options: Mapping[str, str] | None = None,
+    model_format: str | None = None,
+    effort: float = 1.0,
+    cache: StrPath | None = None,
+    fresh: bool = False,
+) -> ProbeResult:
+    """Probe the toolchain of `target`: a profile's name or path, or the name of an ONNX Runtime provider.
+
+    With `ops`, only those are measured and the target's other measured entries are carried over.
+    Answers are kept in `cache`, so a second call goes on where the first stopped, unless it is `fresh`.
+    """
+    if not (math.isfinite(effort) and effort > 0):
+        raise InputError(f"--effort {effort}: it must be above 0")
+    base = _base(target, model_format)
+    assert base.toolchain and base.path
+    old = None if diff is None else load_profile(diff, base.format)
+    _check_destination(output)
+    plan = plan_for(base.toolchain.adapter)
+    plan = replace(plan, effort=plan.effort * effort)
+    cases = cases_for(base, plan)
+    chosen = _chosen(ops, cases.operators())
+    own = {**base.toolchain.options, **(options or {})}
+
+    with open_toolchain(
+        base.toolchain.adapter, {**plan.options, **own}, device, timeout=plan.timeout
+    ) as real:
+        identity = [real.name, real.options, real.versions, str(real.device)]
+        journal = Journal(Path(cache) if cache else default_folder(), identity, fresh)
+        asker = Asker(cases, real.place, journal, plan.pack)
+        findings = measure(chosen, cases, asker, plan)
+        tool = ", ".join(f"{name} {version}" for name, version in real.versions.items())
+    if not ops and not any(finding.supported for finding in findings):
+        raise ToolchainError(f"{tool} took no case at all, so there is no profile to write: check the device")
+
+    is_provider = base.path.stem.startswith("_")
+    settings = (
+        {"schema": 1, "extends": [base.path.stem]} if is_provider else settings_of(base.path, base.format)
+    )
+    settings |= {"format": base.format, "evidence": {"kind": "measured", "tool": tool}}
+    settings["toolchain"] = {"adapter": real.name, "version": tool} | ({"options": own} if own else {})
+    carried = [finding for finding in measured_findings(base, tool) if ops and finding.op not in chosen]
+    text = profile_text(settings, findings + carried)
+    if output is not None:
+        write_text(Path(output), text)
+    found = None if old is None else tuple(changes(old, _loaded(text), chosen))
+    return _result(base.name, tool, output, text, findings, asker.counts["models"], found)
+
+
+def _base(target: StrPath, model_format: str | None) -> Profile:
+    if isinstance(target, str) and target.endswith(PROVIDER_SUFFIX):
+        toolchain = Toolchain(adapter="ort", options={"provider": target})
+        runtime = load_profile(profile_folder() / "onnx" / "_onnxruntime.toml", model_format)
+        return runtime.model_copy(update={"name": target, "toolchain": toolchain})
+    profile = load_profile(target, model_format)
+    if profile.toolchain is None:
+        raise InputError(
+            f"{os.fspath(target)} names no toolchain to probe. Extend it with a [toolchain] table, "
+            f"or give an ONNX Runtime provider's name, such as CoreML{PROVIDER_SUFFIX}"
+        )
+    return profile
+
+
+def _check_destination(output: StrPath | None) -> None:
+    """Before minutes of work, rather than after."""
+    if output is not None and Path(output).is_dir():
+        raise InputError(f"{os.fspath(output)}: is a folder; name the profile to write")
+    if output is not None and not Path(output).parent.is_dir():
+        raise InputError(f"{os.fspath(output)}: there is no folder {Path(output).parent}")
+
+
+def _chosen(ops: Sequence[str], known: list[str]) -> list[str]:
+    for op in ops:
+        if op not in known:
+            raise InputError(f"--op {op}: there are no probe cases for that operator{suggest(op, known)}")
+    return [op for op in known if op in ops or not ops]
+
+
+def _loaded(text: str) -> Profile:
+    with tempfile.TemporaryDirectory() as folder:
+        write_text(path := Path(folder) / "probed.toml", text)
+        return load_profile(path)
+
+
+def _result(
+    target: str,
+    tool: str,
+    output: StrPath | None,
+    text: str,
+    findings: list[Finding],
+    compiled: int,
+    found: tuple[Change, ...] | None,
+) -> ProbeResult:
+    def having(supported: bool | None) -> tuple[str, ...]:
+        return tuple(finding.op for finding in findings if finding.supported is supported)
+
+    return ProbeResult(
+        target=target,
+        toolchain=tool,
+        output=None if output is None else os.fspath(output),
+        profile=text,
+        supported=having(True),
+        unsupported=having(False),
+        untested=having(None),
+        limits=sum(len(finding.limits) for finding in findings),
+        cases=sum(finding.cases for finding in findings),
+        unexplained={finding.op: len(finding.unexplained) for finding in findings if finding.unexplained},
+        compiled=compiled,
+        changes=found,
+    )

@@ -1,0 +1,1 @@
+"""Learn a profile from a real toolchain: make small cases, ask about them, reduce the answers to limits."""

@@ -1,0 +1,99 @@
+"""The cases of one operator that have been answered, and the causes that explain them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphfit.probing.cases import Case, Outcome
+from graphfit.probing.choices import Knob
+from graphfit.probing.conditions import Row, Table
+from graphfit.probing.learning import Cause, learn, only_explained_by
+from graphfit.probing.limits import Data, as_limit, joined
+
+TELLING = (Outcome.ACCEPTED, Outcome.REFUSED, Outcome.FAILS)
+# A cause is dropped as a coincidence if it costs more than this for each case that only it explains.
+COST_PER_CASE = 2.6
+
+
+@dataclass(eq=False)
+class Experiment:
+    settings: dict[str, Any]
+    knobs: dict[str, Knob]
+    case: Case | None  # Let go once it is answered.
+    outcome: Outcome = Outcome.INVALID
+    message: str = ""
+    row: Row = ()
+
+
+@dataclass
+class Finding:
+    """What the probe learned of one operator."""
+
+    op: str
+    supported: bool | None  # None if no case could be put to the toolchain.
+    fails: bool = False  # Of an operator that is not supported: it breaks the whole model.
+    limits: list[Data] = field(default_factory=list)
+    tool: str = ""  # Set if it is carried over from a probe of another version.
+    cases: int = 0
+    unexplained: list[dict[str, Any]] = field(default_factory=list)  # Settings that the limits get wrong.
+
+
+class Knowledge:
+    def __init__(self, facts: Mapping[str, float]) -> None:
+        self.facts = facts
+        self.experiments: list[Experiment] = []
+        self.causes: dict[Outcome, list[Cause]] = {Outcome.REFUSED: [], Outcome.FAILS: []}
+        self._table = Table(facts, [])
+
+    def having(self, *outcomes: Outcome) -> list[Experiment]:
+        return [experiment for experiment in self.experiments if experiment.outcome in outcomes]
+
+    def _cases(self, *outcomes: Outcome) -> int:
+        return sum(1 << index for index, each in enumerate(self.experiments) if each.outcome in outcomes)
+
+    def _members(self, cases: int) -> list[Experiment]:
+        return [each for index, each in enumerate(self.experiments) if cases >> index & 1]
+
+    def revise(self) -> None:
+        self._table = Table(self.facts, [experiment.row for experiment in self.experiments])
+        accepted = self._cases(Outcome.ACCEPTED)
+        if not accepted:
+            return
+        simplest = sorted(enumerate(self.experiments), key=lambda pair: len(pair[1].settings))
+        # Only a node that the toolchain has taken can make it fail, so a cause of failure may cover refusals.
+        for outcome, other in ((Outcome.REFUSED, Outcome.FAILS), (Outcome.FAILS, Outcome.ACCEPTED)):
+            seeds = [index for index, experiment in simplest if experiment.outcome is outcome]
+            self.causes[outcome] = learn(self._table, seeds, accepted | self._cases(other))
+
+    def predict(self, row: Row) -> Outcome:
+        facts = dict(zip(self.facts, row, strict=True))
+        for outcome in (Outcome.REFUSED, Outcome.FAILS):
+            if any(cause.holds(facts) for cause in self.causes[outcome]):
+                return outcome
+        return Outcome.ACCEPTED
+
+    def witnesses(self) -> Iterator[tuple[Outcome, Cause, list[Experiment]]]:
+        """Each cause, with the cases that nothing else explains."""
+        for outcome, causes in self.causes.items():
+            cases = self._cases(outcome)
+            for cause in causes:
+                yield outcome, cause, self._members(only_explained_by(cause, causes) & cases)
+
+    def finding(self, op: str) -> Finding:
+        self.revise()
+        count, accepted = len(self.experiments), self._cases(Outcome.ACCEPTED)
+        if not accepted:
+            fails = len(self.having(Outcome.FAILS)) > len(self.having(Outcome.REFUSED))
+            return Finding(op, False if count else None, fails, cases=count)
+        doubtful = [cause for _, cause, cases in self.witnesses() if cause.cost > COST_PER_CASE * len(cases)]
+        limits = []
+        for outcome, causes in self.causes.items():
+            causes[:] = [cause for cause in causes if cause not in doubtful]
+            effect = {"effect": "fail"} if outcome is Outcome.FAILS else {}
+            limits += [
+                as_limit(self._table, cause, accepted, self._cases(outcome)) | effect for cause in causes
+            ]
+        wrong = [each.settings for each in self.experiments if self.predict(each.row) is not each.outcome]
+        return Finding(op, True, limits=joined(limits), cases=count, unexplained=wrong)

@@ -1,0 +1,170 @@
+"""Turn a recipe's call into a piece of graph, with the variations that apply to every operator."""
+
+import hashlib
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TypeProto, helper, numpy_helper
+
+from graphfit.probing.cases import Case
+from graphfit.probing.choices import Choices, Impossible, require
+from graphfit.probing.onnx.fragment import Fragment
+from graphfit.probing.onnx.qdq import Scheme
+from graphfit.probing.onnx.sketch import Call, Operand, Sketch, schema_of, type_code
+
+ELEMENTS_PER_LOAD = 20_000
+FLOATS = ("float32", "float16")
+CASTABLE = ("int32", "int64", "uint8", "int8", "bool")
+PLACES = ("alone", "between", "first", "last")
+
+
+def assemble(s: Sketch, call: Call, choices: Choices, between: bool) -> Case:
+    operands = [operand for operand in (*call.inputs, call.captured) if operand is not None]
+    fed = [operand for operand in operands if operand.value is None]
+    # The runtime would fold a node of constants, unless it dequantises weights.
+    require(fed or not operands or s.op.endswith("DequantizeLinear"))
+    results = _results(s, call)
+    scheme = Scheme(s, operands) if s.stored_as else None
+    dynamic = s.pick("dynamic", None, "batch", "last") if any(each.shape for each in fed) else None
+    place = s.pick("place", PLACES[between or bool(scheme)], *PLACES)
+    follows_data = any(operand.typical is not None for operand in operands)
+    declared = not dynamic and (not follows_data or s.flag("output declared"))
+    is_plain = not dynamic and all(_is_plain(each) for each in (*operands, *results) if each)
+
+    tensors = [each for each in (*fed, *results) if each]
+    _avoid_edge_faults(s.op, tensors, place)
+
+    digest = hashlib.sha256(repr((s.op, sorted(choices.settings.items()))).encode()).hexdigest()
+    fragment = Fragment(f"c{digest[:11]}", s.opset)
+    before, after = (place in ("between", side) and bool(is_plain or scheme) for side in ("last", "first"))
+    inputs = [
+        _input(fragment, f"x{index}", operand, scheme, dynamic, before) if operand else ""
+        for index, operand in enumerate(call.inputs)
+    ]
+    node = _node(s.op, call, inputs, [fragment.named(f"y{index}") for index in range(call.outputs)])
+    node.name = fragment.name
+    if call.captured:
+        _capture(node, _input(fragment, "captured", call.captured, None, dynamic, before))
+    fragment.graph.node.append(node)
+    for index, result in enumerate(results):
+        if index not in call.unused:
+            _output(fragment, node.output[index], result, scheme, declared, after)
+    elements = sum(math.prod(each.shape) for each in (*operands, *results) if each and None not in each.shape)
+    data = fragment.graph.SerializeToString(deterministic=True)
+    is_empty = any(0 in each.shape for each in tensors)
+    return Case(s.op, fragment.name, data, s.opset, 1 + elements // ELEMENTS_PER_LOAD, risky=is_empty)
+
+
+def _avoid_edge_faults(op: str, tensors: list[Operand], place: str) -> None:
+    """Toolchains convert 64-bit tensors at a partition's edge. A fault there would be blamed on the node."""
+    for tensor in tensors:
+        require(tensor.dtype != "float64" or place == "alone")
+        require(tensor.dtype not in ("int64", "uint64") or len(tensor.shape) != 5 or op == "Cast")
+
+
+def _is_plain(operand: Operand) -> bool:
+    """Whether a neighbour with such a tensor is sure not to be what the toolchain fails on."""
+    is_tensor = operand.role not in ("sequence", "optional") and operand.dtype in FLOATS + CASTABLE
+    return is_tensor and len(operand.shape) <= 5 and all(operand.shape)
+
+
+def _node(op: str, call: Call, inputs: list[str], outputs: list[str]) -> NodeProto:
+    domain, _, op_type = op.rpartition(".")
+    outputs = ["" if index in call.unused else name for index, name in enumerate(outputs)]
+    while not outputs[-1]:
+        outputs.pop()
+    return helper.make_node(op_type, inputs, outputs, domain=domain or None, **call.attributes)
+
+
+def _capture(node: NodeProto, name: str) -> None:
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            inner.input[:] = [name if each == "captured" else each for each in inner.input]
+
+
+def _type(operand: Operand, shape: Any) -> TypeProto:
+    tensor = helper.make_tensor_type_proto(type_code(operand.dtype), shape)
+    wrap = {"sequence": helper.make_sequence_type_proto, "optional": helper.make_optional_type_proto}
+    return wrap[operand.role](tensor) if operand.role in wrap else tensor
+
+
+def _results(s: Sketch, call: Call) -> list[Operand | None]:
+    """The type and shape of each output, were every setting constant. A size may be None."""
+    schema = schema_of(s.op, s.opset)
+    if call.results or schema is None:
+        return list(call.results)
+    present = {f"x{index}": operand for index, operand in enumerate(call.inputs) if operand}
+    names = [f"x{index}" if operand else "" for index, operand in enumerate(call.inputs)]
+    node = _node(s.op, call, names, [f"y{index}" for index in range(call.outputs)])
+    values = {
+        name: numpy_helper.from_array(value)
+        for name, operand in present.items()
+        if operand.role == "setting"
+        and (value := operand.typical if operand.value is None else operand.value) is not None
+    }
+    types = {name: _type(operand, operand.shape) for name, operand in present.items()}
+    try:
+        found = onnx.shape_inference.infer_node_outputs(schema, node, types, values)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise Impossible from error
+    return [_described(found[name]) if name in found else None for name in node.output]
+
+
+def _described(proto: TypeProto) -> Operand | None:
+    kind = proto.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        inner = _described(getattr(proto, kind).elem_type)
+        return inner and replace(inner, role=kind.removesuffix("_type"))
+    tensor = proto.tensor_type
+    if not tensor.elem_type:
+        return None
+    sizes: list[Any] = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
+    require(all(size is None or size >= 0 for size in sizes))
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
+    return Operand(tuple(sizes if tensor.HasField("shape") else [None]), dtype)
+
+
+def _input(
+    fragment: Fragment, name: str, operand: Operand, scheme: Scheme | None, dynamic: str | None, inside: bool
+) -> str:
+    """The name of the tensor that the probed node reads."""
+    name = fragment.named(name)
+    scheme = scheme if scheme and scheme.covers(operand) else None
+    if operand.value is not None:
+        return scheme.constant(fragment, name, operand) if scheme else fragment.constant(name, operand.value)
+    shape: list[int | str] = list(operand.shape)
+    if dynamic and shape and operand.role != "setting":
+        axis = 0 if dynamic == "batch" else -1
+        shape[axis] = fragment.named(f"n{shape[axis]}")
+    outer, source = operand.dtype, name
+    if scheme:
+        outer, source = scheme.feed(fragment, name, inside)
+    elif inside and operand.dtype in FLOATS:
+        source = fragment.add("Tanh", [name], f"{name}_in")
+    elif inside:
+        outer, source = "float32", fragment.add("Cast", [name], f"{name}_in", to=type_code(operand.dtype))
+    fragment.graph.input.append(helper.make_value_info(name, _type(replace(operand, dtype=outer), shape)))
+    return source
+
+
+def _output(
+    fragment: Fragment, name: str, result: Operand | None, scheme: Scheme | None, declared: bool, inside: bool
+) -> None:
+    graph: GraphProto = fragment.graph
+    if result is None:
+        graph.output.add(name=name)
+        return
+    shape = result.shape if declared and None not in result.shape else None
+    outer, last = result.dtype, name
+    if scheme and scheme.covers(result):
+        outer, last = scheme.drain(fragment, name, inside)
+    elif inside and result.dtype in FLOATS and shape is not None:
+        last = fragment.add("Tanh", [name], f"{name}_out")
+    elif inside and result.dtype in CASTABLE and shape is not None:
+        outer, last = "float32", fragment.add("Cast", [name], f"{name}_out", to=type_code("float32"))
+    if last != name:
+        graph.value_info.append(helper.make_value_info(name, _type(result, shape)))
+    graph.output.append(helper.make_value_info(last, _type(replace(result, dtype=outer), shape)))

@@ -1,0 +1,26 @@
+"""How each toolchain is probed: with which cases, how hard, and with which options of its adapter."""
+
+from graphfit.errors import InputError
+from graphfit.probing.cases import Cases, Plan
+from graphfit.profiles import Profile
+
+# With its optimiser off, ONNX Runtime shows the provider each node as it was written.
+ORT = Plan(options={"optimization": "off", "verbose": "0", "keep_warm": "1"})
+PLANS = {
+    "ort": ORT,
+    "ort-qnn": ORT,
+    "ort-webgpu": Plan(options=ORT.options, quantized=False, sizes=False),
+    "rknn": Plan(effort=0.25, rounds=3, pack=60, pivots=False, quantized=False, between=True, timeout=240),
+}
+
+
+def plan_for(adapter: str) -> Plan:
+    return PLANS.get(adapter, Plan())
+
+
+def cases_for(profile: Profile, plan: Plan) -> Cases:
+    if profile.format == "onnx":
+        from graphfit.probing.onnx.cases import OnnxCases
+
+        return OnnxCases(plan, inlines=profile.runtime.inlines)
+    raise InputError(f"{profile.name}: there are no probe cases for {profile.format} models")

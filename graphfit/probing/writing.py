@@ -1,0 +1,140 @@
+"""Write findings as a profile: the target's own settings, then the operators, one limit a line."""
+
+import json
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from graphfit.files import read_toml
+from graphfit.probing.knowledge import Finding
+from graphfit.probing.limits import Data, both
+from graphfit.profiles.loader import _parent_path as parent_path
+from graphfit.profiles.loader import profile_folder
+
+HEADING = "# Written by `graphfit probe`. Put changes of your own in a profile that extends this one."
+OPERATOR_KEYS = ("supported", "unsupported", "ops", "limits", "drop", "evidence", "extends", "name")
+LEAST_SHARED = 4
+WIDTH = 110
+
+
+def settings_of(path: Path, format: str) -> Data:
+    """A profile less its operators. Its parts that list none stay as `extends`; the others are merged in."""
+    data = read_toml(path)
+    merged: Data = {"extends": []}
+    parents = data.get("extends", [])
+    for name in [parents] if isinstance(parents, str) else parents:
+        parent = parent_path(name, path, format)
+        merged = _over(
+            merged, settings_of(parent, format) if _lists_operators(parent, format) else _link(parent)
+        )
+    return _over(merged, {key: value for key, value in data.items() if key not in OPERATOR_KEYS})
+
+
+def _link(part: Path) -> Data:
+    """By name if it is shipped, or else by full path, so that the result works from any folder."""
+    is_shipped = part.resolve().is_relative_to(profile_folder())
+    return {"extends": [part.stem if is_shipped else str(part.resolve())]}
+
+
+def _lists_operators(path: Path, format: str) -> bool:
+    data = read_toml(path)
+    parents = data.get("extends", [])
+    names = [parents] if isinstance(parents, str) else parents
+    return "supported" in data or any(
+        _lists_operators(parent_path(name, path, format), format) for name in names
+    )
+
+
+def _over(base: Data, variant: Data) -> Data:
+    merged = base | variant | {"extends": list(dict.fromkeys(base["extends"] + variant.get("extends", [])))}
+    tables = (key for key in variant if isinstance(variant[key], dict) and isinstance(base.get(key), dict))
+    return merged | {key: base[key] | variant[key] for key in tables}
+
+
+def profile_text(settings: Data, findings: Sequence[Finding]) -> str:
+    findings = sorted(findings, key=lambda finding: finding.op)
+    supported = [finding.op for finding in findings if finding.supported]
+    first = {key: settings[key] for key in ("schema", "format") if key in settings}
+    lines = [HEADING, *(_pair(key, value) for key, value in (first | settings).items() if value != [])]
+    lines += [
+        "",
+        _list("supported", supported),
+        _list("unsupported", [finding.op for finding in findings if finding.supported is False]),
+    ]
+    shared = _shared(findings)
+    for key, (limit, ops) in shared.items():
+        others = [op for op in supported if op not in ops]
+        lines += ["", "[[limits]]", *(_pair(*item) for item in _finished(limit).items())]
+        # Only a limit that names no attribute can be laid on operators that may lack it.
+        is_general = len(others) < len(ops) and "when" not in key
+        lines += [_list("except", others)] if is_general else [_list("ops", ops)]
+    for finding in findings:
+        lines += _operator(finding, [limit for limit in finding.limits if _identity(limit) not in shared])
+    return "\n".join(lines) + "\n"
+
+
+def _identity(limit: Data) -> str:
+    tool = limit.get("evidence", {}).get("tool")
+    return json.dumps(limit | {"evidence": tool}, sort_keys=True)
+
+
+def _shared(findings: Sequence[Finding]) -> dict[str, tuple[Data, list[str]]]:
+    """The limits that many operators have, with their evidence pooled, the most common first."""
+    holders: defaultdict[str, dict[str, Data]] = defaultdict(dict)
+    for finding in findings:
+        for limit in finding.limits:
+            holders[_identity(limit)][finding.op] = limit
+    shared = {}
+    for key, limits in sorted(holders.items(), key=lambda item: (-len(item[1]), item[0])):
+        if len(limits) >= LEAST_SHARED:
+            evidence = reduce(both, (limit.get("evidence", {}) for limit in limits.values()))
+            shared[key] = (next(iter(limits.values())) | {"evidence": evidence}, list(limits))
+    return shared
+
+
+def _operator(finding: Finding, limits: list[Data]) -> Iterator[str]:
+    if not (limits or finding.fails or finding.tool):
+        return
+    yield from ("", f"[ops.{_key(finding.op)}]")
+    if finding.tool:
+        yield _pair("evidence", {"kind": "measured", "tool": finding.tool})
+    if finding.fails:
+        yield _pair("effect", "fail")
+    if limits:
+        yield from ("limits = [", *sorted(f"    {_value(_finished(limit))}," for limit in limits), "]")
+
+
+def _finished(limit: Data) -> Data:
+    order = ("facts", "min", "max", "multiple_of", "allowed", "refused", "use", "when", "effect")
+    evidence = {"evidence": {"kind": "measured", **limit["evidence"]}} if limit.get("evidence") else {}
+    return {key: limit[key] for key in order if key in limit} | evidence
+
+
+def _list(key: str, names: Sequence[str]) -> str:
+    line = _pair(key, list(names))
+    if len(line) <= WIDTH:
+        return line
+    body = textwrap.fill(
+        line[len(key) + 4 : -1] + ",", WIDTH, initial_indent="    ", subsequent_indent="    "
+    )
+    return f"{key} = [\n{body}\n]"
+
+
+def _pair(key: str, value: Any) -> str:
+    return f"{_key(key)} = {_value(value)}"
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_pair(*item) for item in value.items())} }}" if value else "{}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_value, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,134 @@
+"""Facts that the probe needs to tell what ONNX toolchains take from what they refuse."""
+
+from __future__ import annotations
+
+import math
+import string
+
+from graphfit.graph import Node
+from graphfit.profiles.facts import fact
+from graphfit.profiles.facts.windows import dilated_kernel
+
+USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+
+
+@fact
+def einsum_form(node: Node) -> str:
+    """The equation with its letters renamed a, b, c, ... in order of appearance, and without spaces."""
+    equation = str(node.attrs.get("equation", "")).replace(" ", "")
+    letters = dict.fromkeys(filter(str.isalpha, equation))
+    return equation.translate(str.maketrans(dict(zip(letters, string.ascii_letters, strict=False))))
+
+
+@fact
+def axis_order(node: Node) -> str:
+    """A Transpose's permutation as one word, such as "0231"."""
+    return "".join(map(str, node.arg("perm") or reversed(range(node.inputs[0].rank))))
+
+
+@fact
+def changed_axes(node: Node) -> list[int] | None:
+    """The axes along which the output's size differs from the first input's."""
+    before, after = node.inputs[0].dims, node.output.dims
+    if len(before) != len(after):
+        return None
+    return [axis for axis, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
+
+
+@fact
+def whole_scales(node: Node) -> bool:
+    """Whether each size of the output is a whole multiple of the input's."""
+    return all(
+        old and new % old == 0 for old, new in zip(node.inputs[0].dims, node.output.dims, strict=False)
+    )
+
+
+@fact
+def scales_match_sizes(node: Node) -> bool:
+    """Whether a Resize's scales give the output's sizes with no rounding. True if it has no scales."""
+    before, after = node.inputs[0].dims, node.output.dims
+    scaled = zip(node.attrs.get("axes") or range(len(before)), node.arg("scales") or (), strict=False)
+    return all(math.isclose(before[axis] * scale, after[axis], rel_tol=1e-5) for axis, scale in scaled)
+
+
+@fact
+def pad_reaches_across(node: Node) -> bool:
+    """Whether a Pad adds as much as the input's own size, or more, on one side of an axis."""
+    dims, pads = node.inputs[0].dims, node.arg("pads") or ()
+    axes = list(node.arg("axes") or range(len(dims)))
+    return any(amount >= max(dims[axis], 1) for axis, amount in zip(axes * 2, pads, strict=False))
+
+
+@fact
+def even_border(node: Node) -> bool:
+    """Whether explicit padding is the same at both ends of each axis."""
+    pads = list(node.arg("pads") or ())
+    return pads[: len(pads) // 2] == pads[len(pads) // 2 :]
+
+
+def _window_counts(node: Node) -> list[tuple[int, float]]:
+    """For each spatial axis: the output's size, and the number of windows before any rounding."""
+    sizes, spans = node.inputs[0].dims[2:], dilated_kernel(node) or []
+    strides = node.attrs.get("strides") or [1] * len(sizes)
+    pads = node.attrs.get("pads") or [0] * 2 * len(sizes)
+    parts = zip(node.output.dims[2:], sizes, spans, strides, pads, pads[len(sizes) :], strict=False)
+    return [(out, (size + start + end - span) / stride + 1) for out, size, span, stride, start, end in parts]
+
+
+def _is_padded_same(node: Node) -> bool:
+    return str(node.attrs.get("auto_pad", "")).startswith("SAME")
+
+
+@fact
+def has_partial_window(node: Node) -> bool:
+    """Whether `ceil_mode` gives a pool a last window that runs past its padding."""
+    return not _is_padded_same(node) and any(size > count for size, count in _window_counts(node))
+
+
+@fact
+def skips_last_window(node: Node) -> bool:
+    """Whether a pool with `ceil_mode` leaves out a last window that would start beyond the input."""
+    if not node.attrs.get("ceil_mode"):
+        return False
+    if _is_padded_same(node):
+        strides = node.attrs.get("strides") or ()
+        parts = zip(node.inputs[0].dims[2:], dilated_kernel(node) or (), strides, strict=False)
+        return any((size - 1) // stride * stride + span < size for size, span, stride in parts)
+    return any(size < math.ceil(count) for size, count in _window_counts(node))
+
+
+@fact
+def gemm_bias(node: Node) -> str:
+    """The shape of Gemm's C against the result: "none", "row", "full", "column" or "scalar"."""
+    bias = node.input(2)
+    if bias is None:
+        return "none"
+    rows, columns = (1, 1, *bias.dims)[-2:]
+    if columns == node.output.dim(1):
+        return "row" if rows == 1 else "full"
+    return "scalar" if rows == 1 else "column"
+
+
+@fact
+def scale_form(node: Node) -> str:
+    """A norm's scale against the normalised axes: "exact", "padded" with 1s, "smaller" or "larger"."""
+    normalized, scale = node.inputs[0].dims[node.attrs.get("axis", -1) :], node.inputs[1]
+    if scale.dims == normalized:
+        return "exact"
+    if math.prod(scale.dims[: -len(normalized)]) > 1:
+        return "larger"
+    return "padded" if scale.size == math.prod(normalized) else "smaller"
+
+
+@fact
+def usual_activations(node: Node) -> bool:
+    """Whether a recurrent layer has its default activation functions."""
+    usual = USUAL_ACTIVATIONS.get(node.op, [])
+    given = [name.lower() for name in node.attrs.get("activations") or ()]
+    return given in ([], usual, usual * 2)
+
+
+@fact
+def nested_operators(node: Node) -> list[str]:
+    """The operators in the node's subgraphs."""
+    return sorted({inner.op for inner in node.nested()})
