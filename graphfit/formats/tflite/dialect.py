@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphfit.formats.tflite import operators
-from graphfit.formats.tflite.evaluate import can_evaluate, evaluate
+from graphfit.formats.tflite.evaluate import ACTIVATION_RANGES, can_evaluate, evaluate
 from graphfit.formats.tflite.operators import CUSTOM, INPUT_ALIASES, INPUT_NAMES, MOVERS, data_index
 from graphfit.formats.tflite.schema import BUILTIN_CODES, blank
 from graphfit.formats.tflite.shapes import output_shapes
@@ -120,6 +120,8 @@ class TfliteDialect(Dialect):
     ) -> Node:
         if op == "Identity":
             op, settings = _identity(inputs[0])
+        elif op == "Clip":
+            (op, inputs), settings = _clip(inputs, settings, constant), {}
         op = operators.NATIVE.get(op, op)
         if op.startswith(CUSTOM):
             return Node(op, graph, inputs, outputs, dict(settings))
@@ -196,6 +198,21 @@ def _identity(data: Tensor) -> tuple[str, dict[str, Any]]:
     if data.shape is not None and data.shape.count(None) <= 1:
         return "RESHAPE", {"shape": [-1 if size is None else size for size in data.shape]}
     return "TRANSPOSE", {"perm": list(range(data.rank))}
+
+
+def _clip(
+    inputs: list[Tensor], settings: Mapping[str, Any], constant: Callable[[Array], Tensor]
+) -> tuple[str, list[Tensor]]:
+    data, low, high = inputs[0], settings.get("min", -math.inf), settings.get("max", math.inf)
+    if len(inputs) == 1 and data.is_float:
+        for op, bounds in ACTIVATION_RANGES.items():
+            if bounds == (low, high) and op != "NONE":
+                return op, inputs
+        if high == math.inf:
+            return "MAXIMUM", [data, constant(np.array(low, data.dtype))]
+        if low == -math.inf:
+            return "MINIMUM", [data, constant(np.array(high, data.dtype))]
+    raise Unknown("no one TFLite operator clips to these bounds")
 
 
 def _derive_options(node: Node, attrs: dict[str, Any], given: Mapping[str, Any]) -> None:

@@ -85,7 +85,7 @@ def _data(node: Node) -> list[Size]:
     return _of(node.inputs[data_index(node.op)])
 
 
-def _product(sizes: Sizes) -> Size:
+def product(sizes: Sizes) -> Size:
     return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
@@ -129,7 +129,7 @@ def _windowed(node: Node, kernel: Sequence[int], channels: Size) -> Sizes:
 def _fully_connected(node: Node) -> Sizes:
     units, depth = node.inputs[1].dims
     data = _data(node)
-    return [*data[:-1], units] if node.attrs["keep_num_dims"] else [_over(_product(data), depth), units]
+    return [*data[:-1], units] if node.attrs["keep_num_dims"] else [_over(product(data), depth), units]
 
 
 def _matmul(node: Node) -> Sizes:
@@ -140,8 +140,8 @@ def _matmul(node: Node) -> Sizes:
 
 def _reshape(node: Node) -> Sizes:
     wanted = node.attrs["shape"] if "shape" in node.attrs else known_sizes(node.inputs[1])
-    rest = _product([size for size in wanted if size != -1])
-    total = None if node.inputs[0].shape is None else _product(_data(node))
+    rest = product([size for size in wanted if size != -1])
+    total = None if node.inputs[0].shape is None else product(_data(node))
     return [_over(total, rest) if size == -1 else size for size in wanted]
 
 
@@ -203,8 +203,8 @@ def _gather(node: Node) -> Sizes:
 def _space_to_depth(node: Node) -> Sizes:
     (batch, height, width, depth), block = _data(node), node.attrs["block_size"]
     if node.op == "SPACE_TO_DEPTH":
-        return [batch, _over(height, block), _over(width, block), _product([depth, block, block])]
-    return [batch, _product([height, block]), _product([width, block]), _over(depth, block * block)]
+        return [batch, _over(height, block), _over(width, block), product([depth, block, block])]
+    return [batch, product([height, block]), product([width, block]), _over(depth, block * block)]
 
 
 def _space_to_batch(node: Node) -> Sizes:
@@ -214,8 +214,8 @@ def _space_to_batch(node: Node) -> Sizes:
     for axis, step in enumerate(block):
         edge = edges[2 * axis] + edges[2 * axis + 1]
         size = rest[axis]
-        rest[axis] = _over(_total([size, edge]), step) if splits else _total([_product([size, step]), -edge])
-    return [_product([batch, *block]) if splits else _over(batch, math.prod(block)), *rest]
+        rest[axis] = _over(_total([size, edge]), step) if splits else _total([product([size, step]), -edge])
+    return [product([batch, *block]) if splits else _over(batch, math.prod(block)), *rest]
 
 
 def _range(node: Node) -> Sizes:
@@ -274,7 +274,7 @@ _SINGLE: dict[str, Callable[[Node], Sizes]] = {
     "GATHER": _gather,
     "GATHER_ND": lambda n: _of(n.inputs[1])[:-1] + _data(n)[n.inputs[1].dim(-1) :],
     "EMBEDDING_LOOKUP": lambda n: _of(n.inputs[0]) + _data(n)[1:],
-    "TILE": lambda n: [_product(pair) for pair in zip(_data(n), setting(n, "multiples"), strict=True)],
+    "TILE": lambda n: [product(pair) for pair in zip(_data(n), setting(n, "multiples"), strict=True)],
     "SELECT": lambda n: _of(n.inputs[1]),
     "ONE_HOT": lambda n: _inserted(_data(n), n.attrs["axis"], setting(n, "depth")[0]),
     "SHAPE": lambda n: [n.inputs[0].rank],
