@@ -1,24 +1,20 @@
 """A model on its way to being fixed: its interface changed as asked, and then searched."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphfit.fixing.interface import change_interface
 from graphfit.fixing.request import Request
 from graphfit.graph import Model, Unknown
-from graphfit.rewrite import opset_choice
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.interface import split_tail
-from graphfit.rewrite.interface.boundary import InterfaceChange
-from graphfit.rewrite.interface.int32_inputs import take_int32_inputs
-from graphfit.rewrite.interface.layout import change_input_layout, change_output_layout
-from graphfit.rewrite.interface.pin import pin_inputs
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.search import Search
+from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
 
-FREEZE_RULE = "freeze-shapes"
 # Above this share of the MACs, what was split off is more than post-processing.
 HEAVY_TAIL = 0.1
 
@@ -30,21 +26,11 @@ class Applied:
     kind: Kind
 
 
-def change_interface(editor: Editor, request: Request) -> Iterator[InterfaceChange]:
-    wanted = request.interface
-    yield from pin_inputs(editor, wanted.pins)
-    if wanted.int32_inputs:
-        yield from take_int32_inputs(editor)
-    if wanted.input_layout:
-        yield from change_input_layout(editor, wanted.input_layout)
-    if wanted.output_layout:
-        yield from change_output_layout(editor, wanted.output_layout)
-
-
 class Draft:
     def __init__(self, model: Model, request: Request, left_out: Collection[str], converted: bool = False):
         self.model, self.editor, self.is_converted = model, Editor(model), converted
-        self.changes = list(change_interface(self.editor, request))
+        self.interface = change_interface(self.editor, request)
+        self.changes = self.interface.changes
         self.rules = [rule for rule in request.rules if rule.name not in left_out]
         self.search = Search(self.editor, request.profiles, self.rules)
         self.search.run()
@@ -69,8 +55,8 @@ class Draft:
 
     def applied(self) -> list[Applied]:
         counts = Counter((change.rule, Kind.INTERFACE) for change in self.changes)
-        counts[FREEZE_RULE, Kind.EXACT] = len(self.model.frozen)
-        counts[opset_choice.RULE, Kind.EXACT] = int(self.is_converted)
+        counts[FREEZE_SHAPES, Kind.EXACT] = len(self.model.frozen)
+        counts[OPSET_CONVERSION, Kind.EXACT] = int(self.is_converted)
         counts.update((step.rule.name, step.rule.kind) for step in self.steps)
         counts[split_tail.RULE, Kind.INTERFACE] = int(self.cut is not None)
         return [Applied(rule, count, kind) for (rule, kind), count in counts.items() if count]
@@ -93,5 +79,6 @@ class Draft:
                 macs[node] = -1 if node in cut.tail else 0
         moved = [macs[node] for node in cut.tail]
         is_heavy = min(moved) < 0 or sum(moved) > HEAVY_TAIL * sum(macs.values())
-        text = f"{len(cut.tail)} nodes moved to the tail model, which takes {', '.join(t.name for t in cut.tensors)}"
+        names = ", ".join(tensor.name for tensor in cut.tensors)
+        text = f"the outputs are now {names}; the tail model takes them and runs {len(cut.tail)} more nodes"
         return text + ("; it holds heavy layers, not just post-processing" if is_heavy else "")

@@ -2,6 +2,7 @@
 
 import shutil
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from graphfit.graph import Model
 from graphfit.progress import report_progress
 from graphfit.rewrite import opset_choice
 from graphfit.rewrite.rule import Kind
+from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.validation import Comparison
 
 
@@ -33,6 +35,7 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     skips: dict[str, dict[str, str]] = field(default_factory=dict)  # By node and rule.
     comparison: Comparison | None = None
+    write_sidecars: Callable[[Path], list[str]] | None = None
     verified: bool = False
     withheld: bool = False  # There were rewrites, and they could not be shown to be right.
 
@@ -62,7 +65,7 @@ class Pipeline:
     def _best_draft(self) -> Draft:
         request = self._request
         best = first = self._draft(load(self._source, request.shapes, self._name))
-        if not request.may_convert_opset or any(e.rule == opset_choice.RULE for e in self._outcome.left_out):
+        if not request.may_convert_opset or any(e.rule == OPSET_CONVERSION for e in self._outcome.left_out):
             return best
         for opset in opset_choice.promising_opsets(first.search, request.profiles, first.rules):
             from graphfit.formats.onnx.opsets import in_opset
@@ -77,6 +80,7 @@ class Pipeline:
         """Check the draft and settle the outcome; or leave a rule out, and return False."""
         outcome = self._outcome
         outcome.skips = {node.name: reasons for node, reasons in draft.search.mover.skips.items()}
+        outcome.notes += [text for text in draft.interface.warnings if text not in outcome.notes]
         if draft.is_unchanged:
             self._keep_original()
             return True
@@ -95,6 +99,7 @@ class Pipeline:
             if not self._passes(comparison, draft, len(draft.steps)):
                 return self._withhold(f"the two models in sequence are wrong: {comparison.reason}")
         outcome.interface[:0] = [change.description for change in draft.changes]
+        outcome.write_sidecars = draft.interface.write_sidecars
         outcome.applied, outcome.comparison = draft.applied(), comparison
         outcome.verified = comparison.status != "unverified"
         if not outcome.verified:
@@ -125,7 +130,7 @@ class Pipeline:
         if first == 0 and not draft.is_converted:
             return self._withhold(f"the model is wrong before any rule is applied: {found.reason}")
         if first == 0:
-            self._outcome.left_out.append(LeftOut(opset_choice.RULE, str(found.reason), False))
+            self._outcome.left_out.append(LeftOut(OPSET_CONVERSION, str(found.reason), False))
             return False
         step = draft.steps[first - 1]
         if step.rule.kind is Kind.APPROXIMATE and found.status == "different":

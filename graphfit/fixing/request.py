@@ -12,12 +12,14 @@ from graphfit.rewrite.rule import Rule
 
 if TYPE_CHECKING:
     from graphfit.preprocessing.frame_settings import FrameSettings
+    from graphfit.preprocessing.settings import Preprocessing
 
 DEFAULT_MAX_ERROR = 0.05
 
 
 @dataclass(frozen=True)
 class Interface:
+    preprocessing: Preprocessing | None = None
     pins: Mapping[str, Any] = field(default_factory=dict)
     int32_inputs: bool = False
     input_layout: str | None = None

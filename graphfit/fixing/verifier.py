@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from graphfit.errors import InputError
-from graphfit.fixing.draft import change_interface
+from graphfit.fixing.interface import change_interface
 from graphfit.fixing.request import Interface, Request
 from graphfit.formats import load
 from graphfit.graph import Model
@@ -40,7 +40,7 @@ class Verifier:
         self._expected, self._changes = self.original, []
         if replace(request.interface, split_tail=False) != Interface():
             self._expected = load(source, request.shapes, name)
-            self._changes = list(change_interface(Editor(self._expected), request))
+            self._changes = change_interface(Editor(self._expected), request).changes
         self._samples = self._read_samples()
         self._made_up = self._start(self._plan(tame=False))
         self._may_retry = bool(self._changes)

@@ -7,6 +7,12 @@ from graphfit.graph import Tensor
 from graphfit.shapes import format_shape
 
 
+class NoSuchInput(InputError):
+    def __init__(self, message: str, name: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def find_input(model_name: str, inputs: Sequence[Tensor], name: str, option: str) -> Tensor:
     """The input called `name`. An empty name stands for the only input that must be fed."""
     by_name = {tensor.name: tensor for tensor in inputs}
@@ -18,10 +24,8 @@ def find_input(model_name: str, inputs: Sequence[Tensor], name: str, option: str
     names = ", ".join(tensor.name for tensor in required) or "none"
     if not name:
         raise InputError(f"{model_name}: {option} needs the input's name (the inputs are: {names})")
-    raise InputError(
-        f"{model_name}: {option} names '{name}', which is no input (the inputs are: {names})"
-        + suggest(name, by_name)
-    )
+    problem = f"{option} names '{name}', which is no input (the inputs are: {names})"
+    raise NoSuchInput(f"{model_name}: {problem}{suggest(name, by_name)}", name)
 
 
 def frozen_shapes(

@@ -3,8 +3,9 @@
 from graphfit.errors import InputError
 
 EXPORT = "export the model as ONNX or TFLite"
+LFS_POINTER = b"version https://git-lfs"
 SIGNATURES = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself; run `git lfs pull`",
+    LFS_POINTER: "a Git LFS pointer, not the model itself; run `git lfs pull`",
     b"PK\x03\x04": f"a zip archive (as PyTorch and Keras files are); unpack it, or {EXPORT}",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     b"\x89HDF": f"an HDF5 (Keras) file; {EXPORT}",
@@ -22,9 +23,8 @@ def is_tflite(head: bytes) -> bool:
     return head[4:8] == b"TFL3"
 
 
-def is_zip(head: bytes) -> bool:
-    # MediaPipe pads the start of some bundles, to align the first member.
-    return head.lstrip(b"\0").startswith(b"PK\x03\x04")
+def is_lfs_pointer(head: bytes) -> bool:
+    return head.removeprefix(b"\xef\xbb\xbf").startswith(LFS_POINTER)
 
 
 def refuse_other_formats(head: bytes, name: str) -> None:

@@ -13,6 +13,7 @@ from types import ModuleType
 from graphfit.errors import InputError, first_line, suggest
 from graphfit.files import StrPath
 from graphfit.rewrite.rule import Rule
+from graphfit.rewrite.steps_before import OPSET_CONVERSION
 
 BUILT_IN_PACKAGE = "graphfit.rules"
 ENTRY_POINT_GROUP = "graphfit.rules"
@@ -25,20 +26,21 @@ def built_in_rules() -> tuple[Rule, ...]:
     return _unique(rule for module in found for rule in _rules_in(importlib.import_module(module.name)))
 
 
-def all_rules(files: Sequence[StrPath] = ()) -> tuple[Rule, ...]:
-    own = [rule for file in files for rule in _rules_from_file(Path(file))]
+def all_rules(extra: Sequence[StrPath | Rule] = ()) -> tuple[Rule, ...]:
+    """`extra` holds rules, and Python files of rules."""
+    files = dict.fromkeys(Path(each).absolute() for each in extra if not isinstance(each, Rule))
+    own = [each for each in extra if isinstance(each, Rule)]
+    own += [rule for file in files for rule in _rules_from_file(file)]
     return _unique([*built_in_rules(), *_installed_rules(), *own])
 
 
-def chosen(rules: Sequence[Rule], select: Sequence[str] = (), ignore: Sequence[str] = ()) -> list[Rule]:
-    """The rules that match a `select` pattern, if there is any, and no `ignore` pattern."""
-    selected = _matching(rules, select, "--select") if select else {rule.name for rule in rules}
-    wanted = selected - _matching(rules, ignore, "--ignore")
-    return [rule for rule in rules if rule.name in wanted]
+def chosen(rules: Sequence[Rule], select: Sequence[str] = (), ignore: Sequence[str] = ()) -> set[str]:
+    """The names that match a `select` pattern, if there is any, and no `ignore` pattern."""
+    return _matching(rules, select or ["*"], "--select") - _matching(rules, ignore, "--ignore")
 
 
 def _matching(rules: Sequence[Rule], patterns: Sequence[str], option: str) -> set[str]:
-    names, matched = [rule.name for rule in rules], set()
+    names, matched = [OPSET_CONVERSION, *(rule.name for rule in rules)], set()
     for pattern in patterns:
         found = {name for name in names if fnmatchcase(name.lower(), pattern.lower())}
         if not found:

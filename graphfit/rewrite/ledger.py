@@ -40,9 +40,10 @@ class Ledger:
         self._entries: dict[Node | Tensor, Cost] = {}
         self.total = FREE
 
-    def recount(self) -> None:
+    def recount(self, nodes: Iterable[Node] | None = None) -> None:
+        """Start afresh. To compare penalties alone, the refused `nodes` are enough."""
         self._entries, self.total = {}, FREE
-        for node in self._editor.model.walk():
+        for node in self._editor.model.walk() if nodes is None else nodes:
             self._enter(node, self._cost(node))
             for tensor in node.inputs:
                 if tensor.is_stored and tensor not in self._entries:

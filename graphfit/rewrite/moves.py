@@ -12,6 +12,7 @@ from graphfit.rewrite.journal import Step as JournalStep
 from graphfit.rewrite.ledger import Cost, Ledger, neighbours, surroundings
 from graphfit.rewrite.rule import ANY_OPERATOR, Kind, Rule, Skip
 
+LOOK_AHEAD = 3
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
 STEPS_PER_MOVE = 300
 STEPS_PER_NEW_NODE = 6

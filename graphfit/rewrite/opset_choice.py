@@ -1,8 +1,4 @@
-"""Convert an ONNX model to another opset, where the target needs that or a rule's replacement does.
-
-The model is converted by ONNX's own converter and searched again, and the result is kept only if the
-target then runs more of it. A model with local functions is never converted.
-"""
+"""Choose the opsets in which a second search might cure what the first could not."""
 
 from collections.abc import Sequence
 
@@ -11,7 +7,6 @@ from graphfit.rewrite.ledger import surroundings
 from graphfit.rewrite.rule import ANY_OPERATOR, Rule
 from graphfit.rewrite.search import Search
 
-RULE = "convert-opset"
 # From here on, most settings are inputs and most operators take most types.
 COMFORTABLE_OPSET = 13
 

@@ -13,11 +13,10 @@ from graphfit.profiles import Profile
 from graphfit.progress import report_progress
 from graphfit.rewrite.editor import Editor, is_live
 from graphfit.rewrite.ledger import Ledger, neighbours
-from graphfit.rewrite.moves import Mover, Step, in_working_order
+from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.simulate import Judge, outline
 
-LOOK_AHEAD = 3
 MOST_ROUNDS = 12
 # Nodes simulated, over all the simulations that sort helpful moves from harmful ones in a round.
 CAUTION_BUDGET = 400_000
@@ -137,10 +136,10 @@ class Search:
         outlines = [outline(self.editor.model, profile) for profile in self._profiles]
         # Having no partition is worst of all, unless there is nothing to run.
         ranks = tuple(
-            (not each.loads, each.partitions or (NO_PARTITION if each.cpu else 1), len(each.cpu))
+            (not each.loads, len(each.groups) or (NO_PARTITION if each.cpu else 1), len(each.cpu))
             for each in outlines
         )
-        return Standing(ranks, {node: None for each in outlines for node in each.cpu})
+        return Standing(ranks, {cpu.node: None for each in outlines for cpu in each.cpu})
 
     def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
         try:

@@ -13,6 +13,7 @@ from graphfit.formats import map_file
 from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.skim import SELF_LOCATION
 from graphfit.formats.onnx.types import numpy_type
+from graphfit.formats.recognise import is_lfs_pointer
 from graphfit.graph import Array, Unknown
 from graphfit.graph.tensor import PACKED_BITS
 
@@ -85,7 +86,7 @@ class Weights:
         if offset < 0 or length != needed:
             raise self._error(f"tensor '{proto.name}' is corrupt: it has {length} bytes and needs {needed}")
         if offset + length > len(contents):
-            if contents[:23] == b"version https://git-lfs":
+            if is_lfs_pointer(contents[:64]):
                 raise self._error(f"external data file {location} is a Git LFS pointer; run `git lfs pull`")
             raise self._error(f"external data file {location} is truncated: '{proto.name}' lies past its end")
         return memoryview(contents)[offset : offset + length]

@@ -1,0 +1,104 @@
+"""`fix`: rewrite a model until the targets run it as one block, and check it against the original."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphfit.errors import InputError
+from graphfit.files import StrPath
+from graphfit.fixing.files import Destination, fix_file
+from graphfit.fixing.request import DEFAULT_MAX_ERROR, Interface, Request
+from graphfit.fixing.result import FixResult
+from graphfit.formats import ModelSource
+from graphfit.graph import Model
+from graphfit.linting.check import check_selection
+from graphfit.project.config import ConfigArgument, ConfigFinder
+from graphfit.project.job import Arguments, Job, Targets
+from graphfit.project.model_files import single
+from graphfit.rewrite.interface.layout import PERMUTATION
+from graphfit.rewrite.rule import Kind, Rule
+from graphfit.rewrite.steps_before import OPSET_CONVERSION
+from graphfit.shapes import ShapeArguments
+
+if TYPE_CHECKING:
+    from graphfit.preprocessing.frame_settings import FrameSettings
+    from graphfit.preprocessing.settings import Preprocessing
+
+
+def fix(
+    model: ModelSource,
+    target: Targets = None,
+    output: StrPath | None = None,
+    *,
+    shapes: ShapeArguments | None = None,
+    approximate: bool = False,
+    max_error: float = DEFAULT_MAX_ERROR,
+    data: StrPath | None = None,
+    frames: FrameSettings | None = None,
+    preprocessing: Preprocessing | None = None,
+    pin: Mapping[str, Any] | None = None,
+    int32_inputs: bool = False,
+    input_layout: str | None = None,
+    output_layout: str | None = None,
+    split_tail: bool = False,
+    select: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    rules: Sequence[StrPath | Rule] = (),
+    config: ConfigArgument = True,
+    in_place: bool = False,
+    dry_run: bool = False,
+    unverified: bool = False,
+    picture: bool = False,
+) -> FixResult:
+    """Rewrite `model` for the targets, and write it to `output`; with none, it is the result's `model`.
+
+    Only what passes the check against the original is kept. The arguments are the command's flags.
+    """
+    file = single(model)
+    job = Job(
+        file, ConfigFinder(config).config_for(file.path), Arguments(target, shapes, select, ignore, rules)
+    )
+    job.check_targets()
+    check_selection(job)
+    if not (math.isfinite(max_error) and max_error > 0):
+        raise InputError(f"--max-error is a share of the output's peak, above 0, not {max_error}")
+    if in_place and (output is not None or file.path is None):
+        raise InputError("--in-place needs a model file, and no other output")
+    layouts = _layout(input_layout, "--input-layout"), _layout(output_layout, "--output-layout")
+    interface = Interface(
+        preprocessing or job.preprocessing or None, pin or {}, int32_inputs, *layouts, split_tail
+    )
+    if file.is_bundle and interface != Interface():
+        raise InputError(f"{file.name}: the interface of the models in a bundle cannot be changed")
+
+    def make_request(loaded: Model) -> Request:
+        names = {"", *(tensor.name for tensor in loaded.graph.inputs)}
+        return Request(
+            profiles=job.profiles(loaded.format),
+            rules=[
+                rule
+                for rule in job.rules
+                if rule.kind is Kind.EXACT or (approximate and rule.kind is Kind.APPROXIMATE)
+            ],
+            shapes={name: s for name, s in job.shapes.items() if name in names or not file.is_bundle},
+            interface=interface,
+            may_convert_opset=OPSET_CONVERSION in job.rule_names,
+            max_error=max_error,
+            data=data,
+            frames=frames,
+            allow_unverified=unverified,
+        )
+
+    place = Path(os.path.realpath(file.name)) if in_place and os.path.islink(file.name) else file.path
+    path = place if in_place else None if output is None else Path(output)
+    return fix_file(job, make_request, Destination(path, in_place, dry_run), picture)
+
+
+def _layout(layout: str | None, flag: str) -> str | None:
+    if layout is not None and layout.lower() not in PERMUTATION:
+        raise InputError(f"{flag} is nhwc or nchw, not '{layout}'")
+    return layout and layout.lower()

@@ -1,0 +1,69 @@
+"""What `fix` returns."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphfit.fixing.draft import Applied
+from graphfit.fixing.pipeline import LeftOut
+from graphfit.linting.result import SCHEMA, LintResult
+from graphfit.validation import OutputError
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One model on one target, as it was given and as it was written."""
+
+    before: LintResult
+    after: LintResult
+
+
+@dataclass(frozen=True)
+class FixResult:
+    verdicts: tuple[Verdicts, ...]  # One for each target, and for each model of a bundle.
+    applied: tuple[Applied, ...]
+    # Both models ran and agreed: exactly, or within the limit if an approximate rule was applied.
+    verified: bool
+    errors: tuple[OutputError, ...]  # The measured difference of each output.
+    left_out: tuple[LeftOut, ...]
+    interface: tuple[str, ...]  # What the caller must now do differently.
+    notes: tuple[str, ...]
+    withheld: bool  # There were rewrites, but the check could not pass them, so the model is unchanged.
+    bytes_before: int
+    bytes_after: int
+    written: tuple[Path, ...] = ()
+    # With no output path: the result, as an onnx.ModelProto if one was given and otherwise as bytes.
+    model: Any = field(default=None, repr=False)
+    tail: Any = field(default=None, repr=False)
+
+    @property
+    def before(self) -> LintResult:
+        return self.verdicts[0].before
+
+    @property
+    def after(self) -> LintResult:
+        return self.verdicts[0].after
+
+    @property
+    def ok(self) -> bool:
+        """The model fits every target, and the check found no fault."""
+        has_fault = self.withheld or any(entry.is_fault for entry in self.left_out)
+        return not has_fault and all(each.after.fits for each in self.verdicts)
+
+    def to_dict(self) -> dict[str, Any]:
+        verdicts = [{"before": v.before.to_dict(), "after": v.after.to_dict()} for v in self.verdicts]
+        return {
+            "schema": SCHEMA,
+            **verdicts[0],
+            "applied": [{"rule": a.rule, "count": a.count, "kind": a.kind.value} for a in self.applied],
+            "verified": self.verified,
+            "errors": [error.to_dict() for error in self.errors],
+            "left_out": [asdict(entry) for entry in self.left_out],
+            "interface": list(self.interface),
+            "notes": list(self.notes),
+            "withheld": self.withheld,
+            "bytes_before": self.bytes_before,
+            "bytes_after": self.bytes_after,
+            "written": [str(path) for path in self.written],
+            "verdicts": verdicts,
+        }

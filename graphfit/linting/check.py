@@ -1,0 +1,43 @@
+"""Lint one loaded model on one target."""
+
+from dataclasses import replace
+
+from graphfit.errors import InputError, suggest
+from graphfit.graph import Model
+from graphfit.linting.policy import SHAPES_ASSUMED, with_findings, with_settings
+from graphfit.linting.result import LintResult, result_of
+from graphfit.profiles import Profile
+from graphfit.project.job import Job
+from graphfit.simulate import catalogue, simulate
+
+
+def check(
+    model: Model, profile: Profile, job: Job, *, picture: bool = False, cures: bool = True
+) -> LintResult:
+    simulation = simulate(model, profile)
+    result = result_of(simulation, model.name)
+    if picture:
+        from graphfit.linting.picture import picture_of
+
+        result = replace(result, picture=picture_of(simulation))
+    if cures and result.blockers:
+        from graphfit.linting.cures import with_cures
+
+        result = with_cures(result, simulation, lambda: job.rules)
+    if model.frozen:
+        note = SHAPES_ASSUMED.finding(f"the file leaves sizes of {', '.join(model.frozen)} dynamic")
+        result = with_findings(result, [*result.findings, note])
+    result = with_settings(result, job.settings)
+    return with_findings(
+        result, [finding for finding in result.findings if job.selection.shows(finding.code)]
+    )
+
+
+def check_selection(job: Job) -> None:
+    """A mistyped code or rule name would otherwise select nothing, and let everything pass."""
+    codes, rules = job.selection.codes, job.selection.rules
+    for prefix in (*codes.select, *codes.ignore):
+        if not any(code.startswith(prefix) for code in catalogue()):
+            raise InputError(f"no finding has the code '{prefix}'{suggest(prefix, catalogue())}")
+    if rules.select or rules.ignore:
+        _ = job.rule_names

@@ -1,0 +1,1 @@
+"""Render a command's result as text, JSON, SARIF, Markdown or HTML. Nothing here computes one."""

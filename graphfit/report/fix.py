@@ -1,0 +1,79 @@
+"""The result of `fix`, for the terminal or as a page."""
+
+from collections.abc import Iterator, Sequence
+
+from graphfit.fixing.result import FixResult, Verdicts
+from graphfit.report import lint, phrases
+from graphfit.report.terminal import Terminal, printable
+from graphfit.rewrite.rule import Kind
+
+
+def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
+    lines = [line for verdicts in result.verdicts for line in _before_and_after(verdicts, terminal)]
+    if result.applied:
+        rows = [[printable(each.rule), f"{each.count:,}", each.kind.value] for each in result.applied]
+        lines += ["", *terminal.table([["applied", "count", "kind"], *rows], 2), ""]
+    notices = [("interface:", "note", text) for text in result.interface]
+    notices += [
+        ("left out:", "error" if entry.is_fault else "warning", f"{entry.rule}: {entry.reason}")
+        for entry in result.left_out
+    ]
+    notices += [("error:" if result.withheld else "warning:", "warning", text) for text in result.notes]
+    lines += [terminal.labelled(terminal.paint(label, style), text) for label, style, text in notices]
+    for verdicts in result.verdicts:
+        if remaining := list(lint.findings(verdicts.after, terminal, verbose)):
+            lines += [terminal.paint(f"What remains on {verdicts.after.target}:", "dim"), *remaining, ""]
+    if result.applied and result.verified:
+        lines.append(terminal.labelled(terminal.paint("Verified", "good"), _evidence(result)))
+    return "\n".join([*lines, printable(_ending(result))])
+
+
+def _before_and_after(verdicts: Verdicts, terminal: Terminal) -> Iterator[str]:
+    yield f"{terminal.paint(verdicts.before.model, 'bold')} on {printable(verdicts.before.target)}"
+    for label, result in (("before", verdicts.before), ("after ", verdicts.after)):
+        state = terminal.paint(phrases.state(result), "good" if result.fits else "error")
+        crossing = (
+            f"; {phrases.size(result.crossing_bytes)} cross" if result.crossing_bytes and result.loads else ""
+        )
+        yield f"  {label}  {state}{crossing}"
+
+
+def _evidence(result: FixResult) -> str:
+    if not any(entry.kind is Kind.APPROXIMATE for entry in result.applied):
+        worst = max((error.relative for error in result.errors), default=0.0)
+        return f"against the original on the CPU: the outputs differ by at most {worst:.2g} of their peak."
+    errors = "; ".join(
+        f"{error.name} by up to {error.max_abs:.3g} ({error.relative:.2%} of its peak, cosine {error.cosine:.5f})"
+        for error in result.errors
+    )
+    return f"within the error limit. Approximate rules change the results: {errors}."
+
+
+def _ending(result: FixResult) -> str:
+    sizes = f"{phrases.size(result.bytes_before)} -> {phrases.size(result.bytes_after)}"
+    files = ", ".join(map(str, result.written))
+    if result.applied:
+        return f"Wrote {files} ({sizes})." if files else f"Nothing was written ({sizes} if it were)."
+    why = "The model is unchanged" if result.withheld or result.left_out else "Nothing to gain"
+    return f"{why}; {files} is a copy of the original." if files else f"{why}."
+
+
+def render_page(results: Sequence[FixResult]) -> str:
+    from graphfit.report.islands_page import page
+
+    rows = [
+        [(f"Before: {each.before.model} on {each.before.target}", each.before), ("After", each.after)]
+        for result in results
+        for each in result.verdicts
+    ]
+    notes = []
+    for result in results:
+        applied = ", ".join(f"{entry.rule} ({entry.count})" for entry in result.applied)
+        notes += [f"Applied: {applied}."] if applied else []
+        notes += [f"Verified {_evidence(result)}"] if applied and result.verified else []
+        notes += [
+            *result.interface,
+            *result.notes,
+            *(f"Left out {e.rule}: {e.reason}" for e in result.left_out),
+        ]
+    return page("graphfit fix", rows, notes)
