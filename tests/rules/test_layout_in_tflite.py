@@ -71,3 +71,12 @@ def test_a_window_partition_fits_in_four_axes(dtype):
     y = b.op("TRANSPOSE", b.op("RESHAPE", x, shape=[1, 2, 2, 2, 3, 5]), perm=[0, 1, 3, 2, 4, 5])
     model = b.to_bytes(b.op("RESHAPE", y, shape=[4, 6, 5]))
     assert ops_after("lower-transpose-rank", model, up_to_rank(4)) == ["RESHAPE", "TRANSPOSE", "RESHAPE"]
+
+
+def test_transposes_cancel_around_a_change_of_type(dtype):
+    b, x = start(dtype, 1, 2, 3, 4)
+    y = b.op("DEQUANTIZE" if dtype == "int8" else "TANH", b.op("TRANSPOSE", x, perm=[0, 3, 1, 2]))
+    y = b.op("ADD", y, b.op("DEQUANTIZE", b.constant(np.array([1, -2, 3]), "float16")))
+    assert "TRANSPOSE" not in ops_after(
+        "move-transposes", b.to_bytes(b.op("TRANSPOSE", y, perm=[0, 2, 3, 1]))
+    )

@@ -162,8 +162,8 @@ def _matmul(node: Node, build: Builder, view: View) -> list[Tensor]:
 
 
 NARROW: dict[str, Narrow] = {
-    **dict.fromkeys(filter(lambda op: not op.isupper(), UNARY | QUANTIZERS), _unary),
-    **dict.fromkeys(filter(lambda op: not op.isupper(), BROADCASTING), _broadcasting),
+    **dict.fromkeys(UNARY | QUANTIZERS, _unary),
+    **dict.fromkeys(BROADCASTING, _broadcasting),
     **dict.fromkeys(REDUCTIONS, _reduction),
     **dict.fromkeys(SOFTMAXES | ARG_EXTREMES | {"Concat", "Split", "LpNormalization", "TopK"}, _along_axis),
     "Gather": _gather,

@@ -133,6 +133,8 @@ class _Mover:
         maker = tensor.made_by("DequantizeLinear")
         if maker and maker.inputs[1].size == 1:
             return self.build.again(maker, self._broadcast(maker.inputs[0]), *maker.inputs[1:])
+        if (widening := tensor.made_by("DEQUANTIZE")) and widening.inputs[0].type_name == "float16":
+            return self.build.again(widening, self._broadcast(widening.inputs[0]))
         dims = (1,) * (len(self.back) - tensor.rank) + tensor.dims
         if tensor.is_stored:
             values = np.ascontiguousarray(tensor.array().reshape(dims).transpose(self.back))
