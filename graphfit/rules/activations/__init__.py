@@ -1,0 +1,1 @@
+"""Activations: taken apart where a target lacks them, and put together where it has them."""

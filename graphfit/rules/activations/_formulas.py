@@ -1,0 +1,15 @@
+"""Pieces that several activations share."""
+
+import math
+
+from graphfit.rules._terms import Term
+
+# The Tanh form of GELU is x * (1 + tanh(GELU_LINEAR * x + GELU_CUBIC * x**3)) / 2.
+GELU_LINEAR = math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_LINEAR
+
+
+def log1p(small: Term) -> Term:
+    """log(1 + small), for values from -1 to about 2. What the sum rounds away is added back."""
+    total = small + 1
+    return total.op("Log") + (small - (total - 1))

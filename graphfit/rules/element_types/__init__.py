@@ -1,0 +1,1 @@
+"""Casts, and element types narrowed where that is provably safe."""

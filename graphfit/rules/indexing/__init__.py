@@ -1,0 +1,1 @@
+"""Gathers, scatters and slices whose indices are known before the model runs."""

@@ -1,0 +1,101 @@
+"""Where, and the operators that are a Where in disguise."""
+
+import math
+
+import numpy as np
+
+from graphfit.graph import Node, Tensor
+from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rules._ranges import MOVES, Ranges
+from graphfit.rules._terms import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, where
+
+MAX_CONDITION_DEPTH = 8
+
+
+@rule("drop-settled-where", root="Where")
+def drop_settled_where(node: Node, build: Builder) -> Proposal:
+    """Put one branch in place of a Where whose condition is constant and the same everywhere."""
+    condition = node.inputs[0].scalar()
+    if condition is None:
+        return None
+    return Term.of(node, build, 1 if condition else 2).expand(node.output.dims).tensor
+
+
+@rule("where-to-arithmetic", root="Where", cures_only=True)
+def where_to_arithmetic(node: Node, build: Builder) -> Proposal:
+    """Write Where as a * m + b * (1 - m), where m is the condition as 0 or 1.
+
+    0 times infinity is NaN. So if a branch can be infinite, or has a bound beyond float16 as the fill of an
+    attention mask does, the result is Max(Min(a, s), Min(b, -s)), with s infinite and of the condition's
+    sign. Neither form hides a NaN in the branch that is not chosen, so the rule does not apply if a branch
+    can be one, as after a Log or a division, or if the condition tests for one. Inputs are taken to be
+    finite.
+    """
+    condition, a, b = (Term(build, tensor) for tensor in node.inputs)
+    if a.tensor.type_name == "bool":
+        return condition.op("And", a).op("Or", condition.op("Not").op("And", b)).tensor
+    if a.dtype.kind not in "fi" or (a.dtype.kind == "i" and a.dtype.itemsize < 4):
+        return None
+    ranges = Ranges()
+    both = ranges(a.tensor) | ranges(b.tensor)
+    if a.tensor.is_float and (both.nan or _tests_for_special_values(condition.tensor)):
+        return Skip("the branch that is not chosen may hold NaN")
+    mask = condition.cast(a.dtype)
+    bounds = [bound for x in (a, b) for bound in (ranges(x.tensor).low, ranges(x.tensor).high)]
+    if a.tensor.is_float and (both.infinite or any(FLOAT16_MAX < abs(bound) < math.inf for bound in bounds)):
+        if build.opset < 8:
+            return None
+        chosen, other = (mask - 0.5) * math.inf, (0.5 - mask) * math.inf
+        return a.op("Min", chosen).op("Max", b.op("Min", other)).tensor
+    if b.tensor.scalar() == 0 and (kept := a * mask).tensor.shape == node.output.shape:
+        return kept.tensor
+    if a.tensor.scalar() == 0 and (kept := b * (1 - mask)).tensor.shape == node.output.shape:
+        return kept.tensor
+    return (a * mask + b * (1 - mask)).tensor
+
+
+def _tests_for_special_values(condition: Tensor, depth: int = MAX_CONDITION_DEPTH) -> bool:
+    node = condition.producer
+    if node is None or condition.is_constant:
+        return False
+    if node.op in ("IsInf", "IsNaN") or depth == 0:
+        return True
+    if node.op in MOVES or node.op in ("And", "Cast", "Concat", "Not", "Or", "Xor"):
+        return any(_tests_for_special_values(tensor, depth - 1) for tensor in node.inputs)
+    if node.op not in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
+        return False
+    a, b = node.inputs
+    return a is b or math.inf in (abs(a.scalar() or 0), abs(b.scalar() or 0))
+
+
+@rule("trilu-to-where", root="Trilu", cures_only=True)
+def trilu_to_where(node: Node, build: Builder) -> Proposal:
+    """Write a Trilu with a constant diagonal as a Where with a constant mask."""
+    x, diagonal = Term.of(node, build), np.asarray(node.arg("k", 0)).item()
+    rows, columns = np.indices((x.tensor.dim(-2), x.tensor.dim(-1)), sparse=True)
+    kept = columns - rows >= diagonal if node.attrs["upper"] else columns - rows <= diagonal
+    mask = Term(build, build.constant(kept))
+    return (x.op("And", mask) if x.tensor.type_name == "bool" else where(mask, x, 0)).tensor
+
+
+@rule("decompose-one-hot", root="OneHot", cures_only=True, min_opset=11)
+def decompose_one_hot(node: Node, build: Builder) -> Proposal:
+    """Write a OneHot of integers, with a constant depth and constant values, as comparisons with 0, 1, 2...
+
+    A negative index counts from the end, and one that is out of bounds marks nothing.
+    """
+    indices, depth = Term.of(node, build), int(node.inputs[1].array().item())
+    off, on = node.inputs[2].array()
+    if indices.dtype.kind not in "iu" or node.output.type_name == "string":
+        return None
+    axis = node.attrs["axis"] % (indices.rank + 1)
+    may_be_negative = Ranges()(indices.tensor).low < 0
+    column = indices.cast(np.float32 if depth < FLOAT16_WHOLE_NUMBERS else np.int64)
+    column = column.reshape((*indices.dims[:axis], 1, *indices.dims[axis:]))
+    classes = np.arange(depth).reshape([depth] + [1] * (indices.rank - axis))
+    hot = column.op("Equal", classes)
+    if may_be_negative:
+        hot = hot.op("Or", column.op("Equal", classes - depth))
+    if (off, on) == (0, 1):
+        return hot.cast(on.dtype).tensor
+    return where(hot, Term(build, build.constant(on)), off).tensor

@@ -1,0 +1,1 @@
+"""Normalisations to and from their primitives, and in terms of one another."""

@@ -1,0 +1,1 @@
+"""Einsum, Gemm and MatMul in terms of one another, and their integer forms in floats."""

@@ -1,0 +1,1 @@
+"""Reductions, running sums and searches along an axis."""

@@ -1,0 +1,1 @@
+"""Fourier transforms as the matrix products and convolutions that accelerators have."""

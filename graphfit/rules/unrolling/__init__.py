@@ -1,0 +1,1 @@
+"""Loops, recurrent layers and sequences of a fixed length, as straight-line graphs."""

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from tests.rules.numerics import axis_of, rewritten, run, shape, single
+from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks
+from tests.support import assert_same, parse
+
+NUMBERS = ("float32", "int32", "int64")
+SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, 1, -1])
+
+
+def comparison(ops, dtypes=NUMBERS):
+    def draw(s):
+        s.vary(13, dtypes)
+        return s.op(s.choice(ops.split()), s.op("Sign", s.input(3, 4)), s.op("Sign", s.input(4)))
+
+    return draw
+
+
+def test_comparisons():
+    holds("mirror-comparison", comparison("Less LessOrEqual"), then=lacks("Less", "LessOrEqual"))
+    holds(
+        "decompose-comparison",
+        comparison("Equal LessOrEqual GreaterOrEqual"),
+        then=lacks("Equal", "LessOrEqual"),
+    )
+    holds("compare-as-floats", comparison("Equal Less GreaterOrEqual", ["int32", "int64"]))
+    assert declines("compare-as-floats", single("Equal", [3], np.array(2**24 + 1), dtype="int64"))
+
+
+def test_not_less_is_not_greater_or_equal_for_nan():
+    s = Sketch()
+    applied_once(
+        "decompose-comparison", s.model(s.op("GreaterOrEqual", s.op("Log", s.input(9)), np.float32(0)))
+    )
+
+
+def test_boolean_operators():
+    def draw(s, ops=("And", "Or", "Xor", "Not")):
+        s.vary(9, ["bool"])
+        op = s.choice(ops)
+        return s.op(op, s.input(3, 4), *([] if op == "Not" else [s.input(4)]))
+
+    holds("logic-as-floats", draw, then=lacks("And", "Or", "Xor", "Not"))
+    holds("decompose-xor", lambda s: draw(s, ["Xor"]), then=lacks("Xor"))
+    holds("drop-negation", lambda s: s.op("Not", draw(s, ["Not"])), then=lacks("Not"))
+    holds(
+        "drop-negation",
+        lambda s: s.op("Where", draw(s, ["Not"]), np.float32(1), np.float32(2)),
+        then=lacks("Not"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "settings"),
+    [("IsNaN", {}), ("IsInf", {}), ("IsInf", {"detect_positive": 0}), ("IsInf", {"detect_negative": 0})],
+)
+def test_tests_for_special_values(op, settings):
+    model = single(op, [6], **settings)
+    assert_same(model, rewritten(model, "decompose-float-test"), [{"x0": SPECIAL}])
+
+
+def test_binarizer():
+    applied_once(
+        "decompose-binarizer",
+        parse("(float[9] x) => (float[9] y) { y = ai.onnx.ml.Binarizer<threshold=0.5>(x) }"),
+    )
+
+
+def test_where_becomes_arithmetic():
+    def draw(s):
+        s.vary(9, NUMBERS)
+        fills = [0, 3] + ([-np.inf, np.finfo(np.float32).min] if s.dtype == "float32" else [])
+        branches = [
+            s.input(*s.choice([(3, 4), (4,)])),
+            s.choice([s.input(3, 1), np.array(s.choice(fills), s.dtype)]),
+        ]
+        return s.op("Where", s.op("Greater", s.input(2, 1, 4), np.zeros((), s.dtype)), *s.sample(branches, 2))
+
+    holds("where-to-arithmetic", draw, then=lacks("Where"))
+
+
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
+def test_a_mask_fill_is_never_multiplied(fill):
+    s = Sketch()
+    model = s.model(s.op("Where", s.op("Greater", x := s.input(9), np.float32(0)), x, np.float32(fill)))
+    assert {"Min", "Max"} <= set(applied_once("where-to-arithmetic", model).ops)
+
+
+def test_an_overflowing_branch_stays_hidden():
+    s = Sketch()
+    model = s.model(s.op("Where", s.op("Greater", x := s.input(9), np.float32(0)), x, s.op("Exp", x)))
+    applied_once("where-to-arithmetic", model)
+
+
+@pytest.mark.parametrize("hazard", ["Log", "Sqrt", "Reciprocal", "IsNaN"])
+def test_a_where_that_guards_against_nan_stays(hazard):
+    s = Sketch()
+    x, zero = s.input(9), np.float32(0)
+    inputs = (
+        (s.op(hazard, x), zero, x) if hazard == "IsNaN" else (s.op("Greater", x, zero), s.op(hazard, x), zero)
+    )
+    assert declines("where-to-arithmetic", s.model(s.op("Where", *inputs)))
+
+
+def test_a_settled_where_keeps_its_shape():
+    s, t = Sketch(), Sketch()
+    model = s.model(s.op("Where", np.zeros((2, 1), bool), s.input(3), s.input(3)))
+    assert applied_once("drop-settled-where", model).ops == ["Expand"]
+    assert declines(
+        "drop-settled-where", t.model(t.op("Where", np.array([True, False]), t.input(2), t.input(2)))
+    )
+
+
+def test_trilu_and_one_hot():
+    def trilu(s):
+        s.vary(14, ["float32", "int64", "bool"])
+        return s.op("Trilu", s.input(*shape(s, 2)), np.array(s.randint(-2, 2)), upper=s.randint(0, 1))
+
+    def one_hot(s):
+        s.vary(11, ["int64"])
+        dims, values = shape(s, 1, 3), np.float32(s.choice([[0, 1], [-1, 3]]))
+        return s.op(
+            "OneHot", s.input(*dims), np.array(s.choice([3, 2500])), values, axis=axis_of(s, [0, *dims])
+        )
+
+    holds("trilu-to-where", trilu, then=lacks("Trilu"))
+    holds("decompose-one-hot", one_hot, then=lacks("OneHot"))
+    kept = run(rewritten(single("Trilu", [2, 2]), "trilu-to-where"), np.full((2, 2), np.inf, np.float32))
+    assert kept.tolist() == [[np.inf, np.inf], [0, np.inf]]
