@@ -99,7 +99,7 @@ def _statements(model: Model, image: ImageInput) -> Iterator[Statement]:
         if (path := _beside(model, form)) is not None:
             document = as_object(read_json(path), str(path))
             contract = read(document, str(path))
-            if takes_pixels(image) and form == HUGGING_FACE:
+            if form == HUGGING_FACE and contract.normalization != RAW and takes_pixels(image):
                 # The file describes the checkpoint, and this export has the arithmetic inside.
                 contract = replace(contract, normalization=None)
             yield Statement(form, contract, document, path)

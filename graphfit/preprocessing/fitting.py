@@ -14,6 +14,7 @@ from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.frames import MISSING_EXTRA, Frame
 
 DEFAULT_PAD = (114.0, 114.0, 114.0)
+ROW_ALIGNMENT = 64
 # The CPU backend gives the same bytes on every machine. The library reads these only as it starts.
 ENVIRONMENT = {"EDGEFIRST_FORCE_BACKEND": "cpu", "RUST_LOG": "error"}
 
@@ -21,14 +22,13 @@ ENVIRONMENT = {"EDGEFIRST_FORCE_BACKEND": "cpu", "RUST_LOG": "error"}
 def fit(frame: Frame, size: tuple[int, int], contract: Contract, settings: FrameSettings) -> Iterator[Array]:
     """The frame, or each of its tiles, as RGB bytes of `size` (width, height)."""
     try:
-        hal, processor = _library()
+        _library()
     except ImportError as error:
         raise ToolchainError(f"{frame.name}: {MISSING_EXTRA}") from error
     try:
         upright = _upright(frame, settings)
         for window in _windows(upright.width, upright.height, size, contract, settings):
-            resized = processor.create_image(*size, hal.PixelFormat.Rgb)
-            processor.convert(upright, resized, options=_resizing(contract).source(window))
+            resized = _converted(upright, size, _resizing(contract).source(window))
             with resized.map() as mapped:
                 pixels = np.array(mapped.numpy())
             yield pixels
@@ -51,30 +51,53 @@ def _library() -> tuple[Any, Any]:
 
 def _upright(frame: Frame, settings: FrameSettings) -> Any:
     """The frame in RGB at its own resolution: cropped, then rotated, then flipped."""
-    hal, processor = _library()
+    hal, _ = _library()
     x, y, width, height = settings.region or (0, 0, frame.width, frame.height)
     if x + width > frame.width or y + height > frame.height:
         raise InputError(
             f"{frame.name}: --crop {settings.crop} is outside its {frame.width}x{frame.height} pixels"
         )
-    source = processor.create_image(frame.width, frame.height, getattr(hal.PixelFormat, frame.format.title()))
-    source.from_numpy(np.asarray(frame.data).reshape(source.shape))
-    if settings.yuv is not None and frame.format != "rgb":
-        matrix, _, is_full = settings.yuv.partition("-")
+    # One pass each: the library miscomputes a crop's bounds when it also rotates and flips.
+    image = _converted(
+        _source(frame, settings.yuv),
+        (width, height),
+        hal.ConvertOptions(source=hal.Region(x, y, width, height)),
+    )
+    if settings.rotate % 360:
+        width, height = (height, width) if settings.rotate % 180 else (width, height)
+        rotation = hal.Rotation.degrees_clockwise(settings.rotate % 360)
+        image = _converted(image, (width, height), hal.ConvertOptions(rotation=rotation))
+    if settings.flip:
+        image = _converted(
+            image, (width, height), hal.ConvertOptions(flip=getattr(hal.Flip, settings.flip.title()))
+        )
+    return image
+
+
+def _source(frame: Frame, yuv: str | None) -> Any:
+    hal, processor = _library()
+    data, width = np.asarray(frame.data), frame.width
+    if frame.format == "nv24" and (missing := -width % ROW_ALIGNMENT):
+        # The library's copy tears NV24's double-width chroma rows unless they need no padding.
+        luma, chroma = (plane.reshape(frame.height, -1) for plane in np.split(data, [width * frame.height]))
+        planes = np.pad(luma, [(0, 0), (0, missing)]), np.pad(chroma, [(0, 0), (0, 2 * missing)])
+        data, width = np.concatenate(planes, axis=None), width + missing
+    source = processor.create_image(width, frame.height, getattr(hal.PixelFormat, frame.format.title()))
+    source.from_numpy(data.reshape(source.shape))
+    if yuv is not None and frame.format != "rgb":
+        matrix, _, is_full = yuv.partition("-")
         source.colorimetry = hal.Colorimetry(
             encoding=getattr(hal.ColorEncoding, matrix.title()),
             range=hal.ColorRange.Full if is_full else hal.ColorRange.Limited,
         )
-    options = hal.ConvertOptions(
-        rotation=hal.Rotation.degrees_clockwise(settings.rotate % 360),
-        flip=getattr(hal.Flip, settings.flip.title()) if settings.flip else None,
-        source=hal.Region(x, y, width, height),
-    )
-    upright = processor.create_image(
-        *((height, width) if settings.rotate % 180 else (width, height)), hal.PixelFormat.Rgb
-    )
-    processor.convert(source, upright, options=options)
-    return upright
+    return source
+
+
+def _converted(image: Any, size: tuple[int, int], options: Any) -> Any:
+    hal, processor = _library()
+    result = processor.create_image(*size, hal.PixelFormat.Rgb)
+    processor.convert(image, result, options=options)
+    return result
 
 
 def _windows(

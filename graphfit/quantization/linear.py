@@ -57,7 +57,8 @@ def of_tensor(tensor: Tensor) -> Linear | None:
 def is_weight(dequantize: Node) -> bool:
     """Whether this is the constant second operand of a convolution or a matrix product."""
     output = dequantize.output
-    return output.is_constant and any(n.op in WEIGHTED and n.input(1) is output for n in output.consumers)
+    is_operand = any(node.op in WEIGHTED and node.input(1) is output for node in output.consumers)
+    return is_operand and dequantize.inputs[0].is_constant
 
 
 def along_axis(values: Array, node: Node) -> Array:

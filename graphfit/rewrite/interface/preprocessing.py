@@ -17,6 +17,7 @@ from graphfit.errors import InputError
 from graphfit.graph import Node, Tensor
 from graphfit.preprocessing.contract import CHANNELS, RAW, Contract, Normalization, scale_warnings
 from graphfit.preprocessing.discovery import (
+    ULTRALYTICS,
     Discovery,
     discover,
     encoding_of,
@@ -127,6 +128,10 @@ def _normalization_to_build(
         warnings.append(f"{name} already normalises its input ({listed}); {chosen} is applied before that")
     if asked is not None and stated is not None and not asked.is_near(stated):
         warnings.append(f"{found.origin_of('normalization')} says {stated}; building in {asked}, as asked")
+    if chosen != RAW and any(statement.form == ULTRALYTICS for statement in found.statements):
+        warnings.append(
+            "Ultralytics' own predictor always divides by 255; feed the fixed model from your own code"
+        )
     warnings += scale_warnings(chosen)
     return chosen
 

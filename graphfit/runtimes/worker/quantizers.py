@@ -115,7 +115,7 @@ class EdgeQuantizer(Session):
         aliases = {
             tensors[entry.tensorIndex].name.decode(): entry.name.decode() for entry in signature.inputs
         }
-        feeds = ({aliases[name]: value for name, value in feed.items()} for feed in _feeds(job))
+        feeds = [{aliases[name]: value for name, value in feed.items()} for feed in _feeds(job)]
 
         tool = quantizer.Quantizer(flatbuffer_utils.convert_object_to_bytearray(tree))
         granularity = (
