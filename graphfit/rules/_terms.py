@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from onnx.helper import np_dtype_to_tensor_dtype
 
 from graphfit.graph import Array, Node, Tensor, Unknown
 from graphfit.rewrite import Builder
 from graphfit.rules._axes import cut, with_size
 
+BOTH_FORMATS = ("onnx", "tflite")
 FLOAT16_MAX = 65504.0
 FLOAT16_SMALLEST_NORMAL = 2.0**-14
 FLOAT16_WHOLE_NUMBERS = 2048  # Every whole number up to this one is exact.
@@ -111,7 +111,7 @@ class Term:
     def cast(self, dtype: DTypeLike) -> Term:
         if self.dtype == np.dtype(dtype):
             return self
-        return self.op("Cast", to=int(np_dtype_to_tensor_dtype(np.dtype(dtype))))
+        return self.op("Cast", to=np.dtype(dtype))
 
     def reduce(self, op: str, axes: Sequence[int], keepdims: bool = True) -> Term:
         return self.op(op, axes=list(axes), keepdims=int(keepdims)) if axes else self

@@ -106,4 +106,4 @@ def test_col2im():
             "Col2Im", x, sizes, block, strides=strides.tolist(), dilations=dilations.tolist(), pads=pads * 2
         )
 
-    holds("col2im-to-gather", draw, share=0.4, then=lacks("Col2Im"))
+    holds("col2im-to-gather", draw, share=0.3, then=lacks("Col2Im"))

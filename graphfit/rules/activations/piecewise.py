@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rules._terms import Term
+from graphfit.rules._terms import BOTH_FORMATS, Term
 
 
 @rule("decompose-hard-swish", root="HardSwish", cures_only=True)
@@ -25,7 +25,7 @@ def decompose_hard_sigmoid(node: Node, build: Builder) -> Proposal:
     return ((x * (6 * alpha) + 6 * beta).clip(0, 6) * (1 / 6)).tensor
 
 
-@rule("decompose-leaky-relu", root=("LeakyRelu", "PRelu"), cures_only=True)
+@rule("decompose-leaky-relu", root=("LeakyRelu", "PRelu"), formats=BOTH_FORMATS, cures_only=True)
 def decompose_leaky_relu(node: Node, build: Builder) -> Proposal:
     """Write LeakyRelu or PRelu as Relu(x) - slope * Relu(-x), which holds for any slope.
 
@@ -34,15 +34,15 @@ def decompose_leaky_relu(node: Node, build: Builder) -> Proposal:
     x = Term.of(node, build)
     if not x.tensor.is_float:
         return Skip(f"{x.tensor.name} is not a float")
-    slope = node.attrs["alpha"] if node.op == "LeakyRelu" else node.inputs[1]
+    slope = node.attrs["alpha"] if node.kind == "LeakyRelu" else node.inputs[1]
     return (x.maximum(0) - (-x).maximum(0) * slope).tensor
 
 
-@rule("swap-leaky-relu-and-prelu", root=("LeakyRelu", "PRelu"), cures_only=True)
+@rule("swap-leaky-relu-and-prelu", root=("LeakyRelu", "PRelu"), formats=BOTH_FORMATS, cures_only=True)
 def swap_leaky_relu_and_prelu(node: Node, build: Builder) -> Proposal:
     """Write LeakyRelu as PRelu, or a PRelu whose slopes are one constant as LeakyRelu."""
     x = Term.of(node, build)
-    if node.op == "LeakyRelu":
+    if node.kind == "LeakyRelu":
         return x.op("PRelu", np.full([1] * min(x.rank, 1), node.attrs["alpha"])).tensor
     slope = node.inputs[1].scalar()
     # The attribute is a float32, which a float64 slope may not fit.
@@ -81,7 +81,7 @@ def clip_to_min_max(node: Node, build: Builder) -> Proposal:
     Max comes first, so that the upper bound wins if the two cross, as it does in Clip.
     """
     x = Term.of(node, build)
-    if node.op == "Relu":
+    if node.kind == "Relu":
         return x.op("Max", 0).tensor
     for name, op, open_end in (("min", "Max", -math.inf), ("max", "Min", math.inf)):
         bound: Tensor | float | None = node.attrs.get(name, node.input(name))
@@ -93,7 +93,7 @@ def clip_to_min_max(node: Node, build: Builder) -> Proposal:
     return x.tensor
 
 
-@rule("min-max-to-clip", root=("Max", "Min"), cures_only=True)
+@rule("min-max-to-clip", root=("Max", "Min"), formats=BOTH_FORMATS, cures_only=True)
 def min_max_to_clip(node: Node, build: Builder) -> Proposal:
     """Write the Max or Min of a float tensor and one constant number as Relu or Clip."""
     if len(node.inputs) != 2 or not node.output.is_float:
@@ -103,7 +103,7 @@ def min_max_to_clip(node: Node, build: Builder) -> Proposal:
     if number is None or math.isnan(number) or data.shape != node.output.shape or bound.size != 1:
         return None
     x = Term(build, data)
-    return (x.maximum(number) if node.op == "Max" else x.minimum(number)).tensor
+    return (x.maximum(number) if node.kind == "Max" else x.minimum(number)).tensor
 
 
 @rule("merge-clips", root=("Clip", "Relu"))
@@ -119,7 +119,7 @@ def merge_clips(node: Node, build: Builder) -> Proposal:
 
 
 def clip_bounds(node: Node) -> tuple[float, float]:
-    if node.op == "Relu":
+    if node.kind == "Relu":
         return 0.0, math.inf
     low, high = node.arg("min", -math.inf), node.arg("max", math.inf)
     return float(np.asarray(low).item()), float(np.asarray(high).item())

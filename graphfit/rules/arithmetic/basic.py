@@ -7,7 +7,7 @@ import numpy as np
 
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rules._terms import FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, Term
+from graphfit.rules._terms import BOTH_FORMATS, FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, Term
 
 MAX_WHOLE_POWER = 16
 NEUTRAL = {"Add": 0, "Div": 1, "Mul": 1, "Pow": 1, "Sub": 0}
@@ -19,29 +19,29 @@ def split_variadic(node: Node, build: Builder) -> Proposal:
 
     A Mean scales each input first, so that the sum cannot overflow.
     """
-    if len(node.inputs) == 2 and node.op in ("Max", "Min"):
+    if len(node.inputs) == 2 and node.kind in ("Max", "Min"):
         return None
     terms = [Term(build, tensor) for tensor in node.inputs]
-    if node.op == "Mean":
+    if node.kind == "Mean":
         terms = [term * (1 / len(terms)) for term in terms]
-    op = node.op if node.op in ("Max", "Min") else "Add"
+    op = node.kind if node.kind in ("Max", "Min") else "Add"
     return reduce(lambda total, term: total.op(op, term), terms).tensor
 
 
-@rule("drop-neutral-arithmetic", root=tuple(NEUTRAL))
+@rule("drop-neutral-arithmetic", root=tuple(NEUTRAL), formats=BOTH_FORMATS)
 def drop_neutral_arithmetic(node: Node, build: Builder) -> Proposal:
     """Drop an addition of 0, or a product, quotient or power by 1, unless it broadcasts its other input."""
-    orders = (node.inputs, node.inputs[::-1]) if node.op in ("Add", "Mul") else (node.inputs,)
+    orders = (node.inputs, node.inputs[::-1]) if node.kind in ("Add", "Mul") else (node.inputs,)
     for data, other in orders:
         if data.is_constant or not other.is_constant:
             continue
         unchanged = (other.size == 1 and other.rank <= data.rank) or data.dims == node.output.dims
-        if unchanged and other.scalar() == NEUTRAL[node.op]:
+        if unchanged and other.scalar() == NEUTRAL[node.kind]:
             return data
     return None
 
 
-@rule("div-to-mul", root="Div", cures_only=True)
+@rule("div-to-mul", root="Div", formats=BOTH_FORMATS, cures_only=True)
 def div_to_mul(node: Node, build: Builder) -> Proposal:
     """Multiply by the reciprocal of a constant instead of dividing by it.
 
@@ -56,8 +56,8 @@ def div_to_mul(node: Node, build: Builder) -> Proposal:
     size = np.abs(divisor.array().astype(np.float64))
     if not ((size >= 1 / FLOAT16_MAX) & (size <= 1 / FLOAT16_SMALLEST_NORMAL)).all():
         return Skip(f"the reciprocal of {divisor.name} does not fit float16")
-    steps = ("Cast", "Ceil", "Equal", "Floor", "Round")
-    if (np.frexp(size)[0] != 0.5).any() and any(reader.op in steps for reader in node.output.consumers):
+    steps = ("CAST", "Cast", "Ceil", "Equal", "Floor", "Round")
+    if (np.frexp(size)[0] != 0.5).any() and any(reader.kind in steps for reader in node.output.consumers):
         return Skip("the quotient is rounded or compared")
     return (x * np.asarray(1 / divisor.array().astype(np.float64))).tensor
 
@@ -66,22 +66,22 @@ def div_to_mul(node: Node, build: Builder) -> Proposal:
 def swap_div_and_reciprocal(node: Node, build: Builder) -> Proposal:
     """Write Reciprocal(x) as 1 / x, or 1 / x as Reciprocal(x)."""
     x = Term.of(node, build, -1)
-    if node.op == "Reciprocal":
+    if node.kind == "Reciprocal":
         return (1 / x).tensor
     plain = x.tensor.is_float and node.inputs[0].scalar() == 1 and x.dims == node.output.dims
     return x.op("Reciprocal").tensor if plain else None
 
 
-@rule("sub-to-add", root=("Neg", "Sub"), cures_only=True)
+@rule("sub-to-add", root=("Neg", "Sub"), formats=BOTH_FORMATS, cures_only=True)
 def sub_to_add(node: Node, build: Builder) -> Proposal:
     """Write Neg as a product by -1, and a - b as a + b * -1. Unsigned integers are left alone."""
     x = Term.of(node, build, -1)
     if x.dtype.kind == "u":
         return Skip(f"{x.tensor.name} is unsigned")
-    return (-x if node.op == "Neg" else Term.of(node, build) + -x).tensor
+    return (-x if node.kind == "Neg" else Term.of(node, build) + -x).tensor
 
 
-@rule("decompose-pow", root="Pow", cures_only=True)
+@rule("decompose-pow", root="Pow", formats=BOTH_FORMATS, cures_only=True)
 def decompose_pow(node: Node, build: Builder) -> Proposal:
     """Write a constant power with Mul, Sqrt and Div.
 
@@ -114,13 +114,13 @@ def match_pow_types(node: Node, build: Builder) -> Proposal:
     return x.op("Pow", values).tensor
 
 
-@rule("sqrt-to-pow", root="Sqrt", cures_only=True)
+@rule("sqrt-to-pow", root="Sqrt", formats=BOTH_FORMATS, cures_only=True)
 def sqrt_to_pow(node: Node, build: Builder) -> Proposal:
     """Write Sqrt as the power 1/2."""
     return Term.of(node, build).op("Pow", 0.5).tensor
 
 
-@rule("decompose-abs", root=("Abs", "Sign"), cures_only=True)
+@rule("decompose-abs", root=("Abs", "Sign"), formats=BOTH_FORMATS, cures_only=True)
 def decompose_abs(node: Node, build: Builder) -> Proposal:
     """Write the Abs of floats as Relu(x) + Relu(-x), and their Sign as (x > 0) - (x < 0).
 
@@ -129,17 +129,17 @@ def decompose_abs(node: Node, build: Builder) -> Proposal:
     x = Term.of(node, build)
     if not x.tensor.is_float:
         return None
-    if node.op == "Abs":
+    if node.kind == "Abs":
         return (x.maximum(0) + (-x).maximum(0)).tensor
     return (x.op("Greater", 0).cast(x.dtype) - x.op("Less", 0).cast(x.dtype)).tensor
 
 
-@rule("mirror-operator", root=("Ceil", "Floor", "Max", "Min"), cures_only=True)
+@rule("mirror-operator", root=("Ceil", "Floor", "Max", "Min"), formats=BOTH_FORMATS, cures_only=True)
 def mirror_operator(node: Node, build: Builder) -> Proposal:
     """Write Ceil as -Floor(-x) and Min as -Max(-a, -b), or the other way round. Only for floats."""
     if not node.output.is_float:
         return None
-    opposite = {"Ceil": "Floor", "Floor": "Ceil", "Max": "Min", "Min": "Max"}[node.op]
+    opposite = {"Ceil": "Floor", "Floor": "Ceil", "Max": "Min", "Min": "Max"}[node.kind]
     first, *rest = (-Term(build, tensor) for tensor in node.inputs)
     return (-first.op(opposite, *rest)).tensor
 

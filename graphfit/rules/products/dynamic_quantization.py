@@ -47,7 +47,7 @@ def _cast_to_float(product: Node) -> Node | None:
 
 
 def _rescaling(cast: Node) -> tuple[Node, Tensor, Array] | None:
-    """The Mul after the Cast, and the two factors of its scale: the input's, and the constant of the weights."""
+    """The Mul after the Cast, and the factors of its scale: the input's, and the weights' constant."""
     rescale = cast.output.only_consumer
     if rescale is None or rescale.op != "Mul":
         return None
