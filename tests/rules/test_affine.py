@@ -170,12 +170,3 @@ def test_a_step_becomes_a_depthwise_conv():
         return steps(s, s.input(2, 3, 4, 5), 3, 1, 4, 1)
 
     holds("affine-to-depthwise-conv", draw, refusing(*STEPS), then=lacks(*STEPS))
-
-
-def test_training_mode_is_spelled_out_with_the_batch_statistics():
-    def draw(s):
-        s.vary(14, ("float32",))
-        data, statistics = s.input(4, 3, *s.sizes(s.randint(0, 2), 2)), [s.gains(3) for _ in range(4)]
-        return s.op("BatchNormalization", data, *statistics, training_mode=1, momentum=0.8, outputs=3)
-
-    holds("decompose-training-batch-norm", draw, then=lacks("BatchNormalization"))

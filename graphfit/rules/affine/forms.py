@@ -65,30 +65,6 @@ def batch_norm_to_mul_add(norm: Node, build: Builder) -> Proposal:
     return build.op("Add", build.op("Mul", build.op("Sub", data, mean), build.op("Div", gain, spread)), bias)
 
 
-@rule("decompose-training-batch-norm", root="BatchNormalization", cures_only=True)
-def decompose_training_batch_norm(norm: Node, build: Builder) -> Proposal:
-    """Spell out a BatchNorm that was exported in training mode.
-
-    It normalises by the mean and variance of the batch itself, and gives running statistics that are
-    old * momentum + new * (1 - momentum). Exporting in evaluation mode is most likely what was meant.
-
-    It applies from opset 14 on, and not to float16, where the squares could overflow.
-    """
-    data, gain, bias, *running = norm.inputs
-    if not norm.attrs.get("training_mode") or any(t.type_name != "float32" for t in norm.inputs):
-        return None
-    axes, shape = [0, *range(2, data.rank)], [data.dim(1)] + [1] * (data.rank - 2)
-    mean = build.op("ReduceMean", data, axes=axes)
-    centred = build.op("Sub", data, mean)
-    variance = build.op("ReduceMean", build.op("Mul", centred, centred), axes=axes)
-    unit = build.op("Div", centred, build.op("Sqrt", build.op("Add", variance, norm.attrs["epsilon"])))
-    results = [build.op("Add", build.op("Mul", unit, build.reshape(gain, shape)), build.reshape(bias, shape))]
-    for old, new in zip(running, (mean, variance), strict=True):
-        share = build.op("Mul", build.reshape(new, old.dims), 1 - norm.attrs["momentum"])
-        results.append(build.op("Add", share, build.op("Mul", old, norm.attrs["momentum"])))
-    return results
-
-
 @rule("affine-to-depthwise-conv", root=STEPS, cures_only=True)
 def affine_to_depthwise_conv(node: Node, build: Builder) -> Proposal:
     """Compute a per-channel scale or shift of an NCHW image with a 1x1 depthwise Conv.
