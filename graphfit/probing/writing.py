@@ -12,7 +12,7 @@ from typing import Any
 from graphfit.files import read_toml
 from graphfit.probing.knowledge import Finding
 from graphfit.probing.limits import Data, both
-from graphfit.profiles.loader import _parent_path as parent_path
+from graphfit.profiles.loader import parent_path as parent_path
 from graphfit.profiles.loader import profile_folder
 
 HEADING = "# Written by `graphfit probe`. Put changes of your own in a profile that extends this one."

@@ -86,7 +86,7 @@ def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dic
     format = data.get("format", format)
     base: dict[str, Any] = {}
     for parent in own.extends:
-        found = _resolved(_parent_path(parent, path, format), format, (*children, path.resolve()))
+        found = _resolved(parent_path(parent, path, format), format, (*children, path.resolve()))
         if found["format"] != (format := format or found["format"]):
             raise InputError(f"{path}: extends: '{parent}' is for {found['format']} models, not {format}")
         base = inherit(base, found, path)
@@ -98,7 +98,7 @@ def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dic
     return merged | {"format": format, "name": own.name or path.stem}
 
 
-def _parent_path(parent: str, child: Path, format: str | None) -> Path:
+def parent_path(parent: str, child: Path, format: str | None) -> Path:
     if _is_path(parent):
         if not (child.parent / parent).is_file():
             raise InputError(f"{child}: extends: there is no file {child.parent / parent}")

@@ -15,7 +15,8 @@ TYPE_NAMES = (
 
 def operator_names(format: str) -> set[str]:
     if format == "onnx":
-        return set(_onnx_settings())
+        # ONNX Runtime has this one in the standard domain.
+        return {*_onnx_settings(), "SimplifiedLayerNormalization"}
     return {name for name in vars(_tflite_schema().BuiltinOperator) if name.isupper()}
 
 
