@@ -38,7 +38,7 @@ class Plan:
 
     effort: float = 1.0  # Scales the number of random cases.
     rounds: int = 8  # Of random cases. An operator stops sooner once nothing surprises.
-    pack: int = 250  # The most cases in one model.
+    pack: int = 48  # The most cases in one model. The more there are, the more a failure costs.
     pivots: bool = True  # Sweep every choice again under each of a few key ones.
     sizes: bool = True  # Bisect for size limits.
     quantized: bool = True
@@ -67,8 +67,8 @@ class Cases(ABC):
         """What became of each case, given the verdict on a pack that loads."""
 
     @abstractmethod
-    def nodes(self, cases: Sequence[Case]) -> list[Node]:
-        """The probed node of each case of one group, as the simulator would show it to a profile."""
+    def nodes(self, cases: Sequence[Case]) -> Sequence[Node | None]:
+        """The probed node of each case of one group, as the simulator sees it. None skips it."""
 
     @abstractmethod
     def facts(self, op: str) -> Mapping[str, float]:

@@ -46,6 +46,8 @@ def _answer(wanted: dict[Study, list[Experiment]], cases: Cases, asker: Asker, a
     chosen: dict[Case, Experiment] = {}
     for pack in by_group(asker.valid(list(owners)), NODES_PER_LOAD):
         for case, node in zip(pack, cases.nodes(pack), strict=True):
+            if node is None:
+                continue
             study, experiment = owners[case]
             experiment.row = tuple(_plain(parse(fact)(node)) for fact in study.knowledge.facts)
             if study.is_worth_asking(experiment):

@@ -8,14 +8,17 @@ import onnx
 from onnx import helper
 
 from graphfit import formats
-from graphfit.graph import Node, Quantization, Tensor
+from graphfit.graph import Node
 from graphfit.probing.cases import Case, Cases, Outcome, Plan
 from graphfit.probing.choices import Choices
 from graphfit.probing.onnx import recipes
 from graphfit.probing.onnx.assembly import assemble
 from graphfit.probing.onnx.facts import facts_of
 from graphfit.probing.onnx.sketch import RECIPES, Sketch, schema_of
+from graphfit.profiles import Profile, Support
 from graphfit.runtimes import Placement
+from graphfit.simulate.lowerings import LOWERINGS, Context
+from graphfit.simulate.lowerings.qdq import DEQUANTIZE
 
 FATAL_ONLY = 4
 
@@ -74,9 +77,9 @@ class OnnxCases(Cases):
 
         return [outcome(case) for case in cases]
 
-    def nodes(self, cases: Sequence[Case]) -> list[Node]:
+    def nodes(self, cases: Sequence[Case]) -> Sequence[Node | None]:
         named = {node.name: node for node in formats.load(self.pack(cases)).graph.members}
-        return [_as_group(named[case.name]) for case in cases]
+        return [_as_seen(named[case.name]) for case in cases]
 
     def facts(self, op: str) -> Mapping[str, float]:
         return facts_of(op)
@@ -92,18 +95,10 @@ def _has_definition(case: Case) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def _as_group(node: Node) -> Node:
-    """The node as a QDQ group: on the integer tensors beyond the conversions around it."""
-
-    def quantized(stored: Tensor, conversion: Node) -> Tensor:
-        scales, zeros = (tuple(tensor.array().reshape(-1).tolist()) for tensor in conversion.inputs[1:])
-        stored.quantization = Quantization(scales, zeros, conversion.attrs.get("axis", 1))
-        return stored
-
-    for index, tensor in enumerate(node.inputs):
-        if tensor.producer and tensor.producer.op_type == "DequantizeLinear":
-            node.inputs[index] = quantized(tensor.producer.inputs[0], tensor.producer)
-    for index, tensor in enumerate(node.outputs):
-        if (reader := tensor.only_consumer) and reader.op_type == "QuantizeLinear":
-            node.outputs[index] = quantized(reader.output, reader)
-    return node
+def _as_seen(node: Node) -> Node | None:
+    """The node, or its QDQ group. None for one among conversions that form no group: it is a float node."""
+    if not any(tensor.made_by(*DEQUANTIZE) for tensor in node.inputs):
+        return node
+    groups = LOWERINGS.entries()["qdq-groups"]
+    group = groups.match(node, Context(Profile(), Support(Profile()))) if node.op in groups.roots else None
+    return group.seen_as if group else None
