@@ -9,9 +9,10 @@ from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.formats import load
 from graphfit.graph import Model
-from graphfit.preprocessing.feeds import has_preprocessing_built_in, load_data, translate_feed
+from graphfit.preprocessing.discovery import discover
+from graphfit.preprocessing.feeds import load_data, translate_feed
 from graphfit.preprocessing.frame_settings import FrameSettings
-from graphfit.preprocessing.image_input import as_image
+from graphfit.preprocessing.image_input import as_image, image_inputs
 from graphfit.runtimes.placement import Values
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
@@ -42,7 +43,7 @@ class Pair:
 
     @property
     def may_change_interface(self) -> bool:
-        built_in = has_preprocessing_built_in(self.fixed) and not has_preprocessing_built_in(self.original)
+        built_in = _has_preprocessing(self.fixed) and not _has_preprocessing(self.original)
         return built_in or self.was_quantized or self.tail is not None
 
     def as_originals(self, outputs: Values) -> Values:
@@ -63,18 +64,23 @@ class Pair:
         return converted
 
 
+def _has_preprocessing(model: Model) -> bool:
+    return any(discover(model, image).original for image in image_inputs(model))
+
+
 def load_pair(original: Path, fixed: Path, shapes: ShapeArguments | None, tail: Path | None) -> Pair:
     old, new = load(original, shapes), load(fixed)
     if old.format != new.format:
         raise InputError(f"{original} is {old.format} and {fixed} is {new.format}; both must have one format")
     if len(old.graph.inputs) == len(new.graph.inputs):
         # Each takes the sizes that the other has fixed, or that --shape gave.
-        new = _sized_like(new, old, fixed)
-        old = _sized_like(old, new, original, shapes)
+        new = sized_like(new, old, fixed)
+        old = sized_like(old, new, original, shapes)
     return Pair(old, new, load(tail) if tail else None)
 
 
-def _sized_like(model: Model, other: Model, path: Path, given: ShapeArguments | None = None) -> Model:
+def sized_like(model: Model, other: Model, path: Path, given: ShapeArguments | None = None) -> Model:
+    """The model, with the input sizes that `other` has fixed in place of its own dynamic ones."""
     theirs = {tensor.name: tensor for tensor in other.graph.inputs}
     shapes = {}
     for mine in model.graph.inputs:

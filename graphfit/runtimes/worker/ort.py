@@ -19,11 +19,13 @@ LEVELS = {"off": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXT
 # Every other option is the provider's.
 OWN_OPTIONS = {
     *("provider", "library", "optimization", "threads", "strict", "verbose"),
-    *("weights_folder", "compile_to", "profile_to", "skip_verdict"),
+    *("weights_folder", "compile_to", "keep_warm", "profile_to", "skip_verdict"),
 }
 VERBOSE, ERRORS_ONLY = 0, 3
 
 _registered: set[str] = set()
+# A provider unloads its libraries with its last session, and loading them costs more than a small compile.
+_warm: list[Any] = []
 
 
 class OrtSession(Session):
@@ -42,6 +44,8 @@ class OrtSession(Session):
         # With fallback on, a failed compile is tried again on the CPU and passes for a success.
         self.session = ort.InferenceSession(source, settings, providers, enable_fallback=False)
         self.session.disable_fallback()
+        if options.get("keep_warm") == "1":
+            _warm[:] = [self.session]
         self.names = [output.name for output in self.session.get_outputs()]
         self.latest: list[Any] = []
         self.quiet = ort.RunOptions()
