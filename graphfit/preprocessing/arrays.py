@@ -16,7 +16,7 @@ def required_inputs(model: Model) -> list[Tensor]:
 
 
 def array_feeds(model: Model, arrays: Arrays, limit: int | None) -> list[Feed]:
-    """One feed, or several where the arrays stack them. An array of one sample goes with each of the others'."""
+    """One feed, or several where the arrays stack them. An array of one sample is used in each."""
     stacks = {
         tensor: _stack(tensor, array, arrays.name) for tensor, array in _by_input(model, arrays).items()
     }

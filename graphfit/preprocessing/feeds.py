@@ -129,7 +129,7 @@ class _Loader:
         return types == own != earlier
 
     def _pictures(self, arrays: Arrays) -> Array | None:
-        """The array as a stack of pictures, if it is bytes in HWC that the image input cannot take as they are."""
+        """The array as a stack of pictures, if it is bytes in HWC that the input cannot take as is."""
         images = image_inputs(self.model)
         if len(arrays.by_key) != 1 or len(images) != 1 or len(required_inputs(self.model)) != 1:
             return None

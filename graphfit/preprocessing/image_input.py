@@ -81,7 +81,7 @@ def the_image_input(model: Model, name: str | None = None) -> ImageInput:
 
 
 def leading_nodes(image: ImageInput) -> list[Node]:
-    """The chain of conversions, and of arithmetic with one constant a channel, that the picture meets first."""
+    """The conversions, and the arithmetic with one constant a channel, that the picture meets first."""
     chain, tensor = [], image.tensor
     while (node := _sole_reader(tensor)) is not None:
         if not (node.kind in CONVERSIONS or node.op in CONVERSIONS or _is_per_channel(node, image.channels)):

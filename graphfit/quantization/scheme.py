@@ -34,8 +34,8 @@ def scheme_for(profile: Profile, activations: str | None = None, calibration: st
     weights = next((name for name in stated.weights if name in WEIGHTS[model_format]), None)
     if not usable or weights is None or not stated.forms:
         raise InputError(
-            f"{profile.name} names no quantisation scheme for {model_format} models: it runs them in floating "
-            "point. To quantise anyway, extend its profile with a [quantization] table"
+            f"{profile.name} names no quantisation scheme for {model_format} models. To quantise "
+            "anyway, extend its profile with a [quantization] table of activations and weights"
         )
     chosen = (
         usable[0] if activations is None else choice(activations, usable, f"--activations for {profile.name}")

@@ -148,7 +148,7 @@ def _new_input(old: ImageInput, color: str, type_name: str | None, layout: str) 
 def _bridge(
     conversion: Conversion, normalizes: bool, accepts: Callable[[Node], bool]
 ) -> tuple[Bridge, Normalization, Normalization]:
-    """The bridge, and how pixels are normalised for the old input and for the new. Sets the new one's quantisation."""
+    """The bridge, and the normalisation of the old input and of the new, whose quantisation it sets."""
     old, new = conversion.old.tensor, conversion.new.tensor
     is_tflite, steps = old.graph.dialect.format == "tflite", input_steps(old)
     if steps is None or new.is_float:
@@ -179,7 +179,8 @@ def _is_same(old: ImageInput, new: ImageInput) -> bool:
 
 def _describe(conversion: Conversion, normalization: Normalization | None) -> str:
     new, tensor = conversion.new, conversion.new.tensor
-    form = f"{tensor.type_name} {conversion.new_color.upper()} in {new.layout.upper()} ({format_shape(tensor.shape)})"
+    form = f"{tensor.type_name} {conversion.new_color.upper()} in {new.layout.upper()}"
+    form += f" ({format_shape(tensor.shape)})"
     if normalization is None:
         return f"input '{tensor.name}' is now {form}"
     pixels = "pixels less 128" if tensor.type_name == "int8" else "pixels from 0 to 255"

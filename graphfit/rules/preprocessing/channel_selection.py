@@ -92,7 +92,7 @@ def _picks(gather: Node, axis: int) -> list[int] | None:
 
 
 def _steps_above(tensor: Tensor, axis: int) -> tuple[list[Step], Tensor, int]:
-    """The channel-wise nodes above a tensor, nearest first, and the tensor and channel axis that they start from."""
+    """The channel-wise nodes above a tensor, nearest first, and the tensor and axis that they start from."""
     steps: list[Step] = []
     while len(steps) < LONGEST_CHAIN and tensor.producer and (step := _step(tensor.producer, axis)):
         steps.append(step)

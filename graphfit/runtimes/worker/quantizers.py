@@ -103,7 +103,8 @@ class EdgeQuantizer(Session):
     def __init__(self, model: Path, options: dict[str, str]) -> None:
         super().__init__(model, options)
         from ai_edge_litert.tools import flatbuffer_utils
-        from ai_edge_quantizer import qtyping, quantizer
+        from ai_edge_quantizer import calibrator, quantizer
+        from ai_edge_quantizer.utils import qsv_utils
 
         job = json.loads(options["job"])
         tree = flatbuffer_utils.read_model(str(model))
@@ -117,18 +118,14 @@ class EdgeQuantizer(Session):
         }
         feeds = [{aliases[name]: value for name, value in feed.items()} for feed in _feeds(job)]
 
-        tool = quantizer.Quantizer(flatbuffer_utils.convert_object_to_bytearray(tree))
-        granularity = (
-            qtyping.QuantGranularity.CHANNELWISE
-            if job["per_channel"]
-            else qtyping.QuantGranularity.TENSORWISE
+        data, recipe = bytes(flatbuffer_utils.convert_object_to_bytearray(tree)), _recipe(job)
+        # The default is a moving average, which in a short run hardly moves from the first sample's range.
+        watcher = calibrator.Calibrator(data, num_threads=1, qsv_update_func=qsv_utils.min_max_update)
+        watcher.calibrate({signature.signatureKey.decode(): feeds}, recipe)
+        tool, ranges = (
+            quantizer.Quantizer(bytearray(data), recipe.get_quantization_recipe()),
+            watcher.get_model_qsvs(),
         )
-        bits = [int(job[role].removeprefix("int")) for role in ("activations", "weights")]
-        tool.add_static_config(".*", qtyping.TFLOperationName.ALL_SUPPORTED, *bits, granularity)
-        for name in job["exclude"]:
-            everything = qtyping.TFLOperationName.ALL_SUPPORTED
-            tool.update_quantization_recipe(f"^{re.escape(name)};", everything, algorithm_key="no_quantize")
-        ranges = tool.calibrate({signature.signatureKey.decode(): feeds}, num_threads=1)
         result = tool.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
         Path(job["output"]).write_bytes(result.quantized_model)
         if not has_signature:
@@ -139,6 +136,18 @@ class EdgeQuantizer(Session):
     @classmethod
     def versions(cls, options: dict[str, str]) -> dict[str, str]:
         return package_version("ai-edge-quantizer")
+
+
+def _recipe(job: dict[str, Any]) -> Any:
+    from ai_edge_quantizer import qtyping, recipe_manager
+
+    recipe, everything = recipe_manager.RecipeManager(), qtyping.TFLOperationName.ALL_SUPPORTED
+    granularity = getattr(qtyping.QuantGranularity, "CHANNELWISE" if job["per_channel"] else "TENSORWISE")
+    bits = [int(job[role].removeprefix("int")) for role in ("activations", "weights")]
+    recipe.add_static_config(".*", everything, *bits, granularity)
+    for name in job["exclude"]:
+        recipe.add_quantization_config(f"^{re.escape(name)};", everything, algorithm_key="no_quantize")
+    return recipe
 
 
 def _signature(tree: Any) -> Any:

@@ -45,7 +45,7 @@ def _look_up(simulation: Simulation) -> Discovery | InputError | None:
 
 
 def _picture(simulation: Simulation) -> Discovery | None:
-    """The input, if metadata or its shape leaves no doubt that a camera feeds it. Grey may be a spectrogram."""
+    """The input, if metadata or its shape shows that it is a picture. Grey may be a spectrogram."""
     found = _look_up(simulation)
     if not isinstance(found, Discovery):
         return None
@@ -115,9 +115,9 @@ def channel_order_conversion(simulation: Simulation) -> Detected:
 def normalization_off_the_image_path(simulation: Simulation) -> Detected:
     """The input needs normalised values, which the target's 2-D engine cannot produce.
 
-    Such an engine crops, resizes and converts colour, but writes only bytes. A float input, or a quantised one
-    whose steps are not the pixel values, moves that work to the GPU or the CPU. `graphfit fix --input-type uint8`
-    builds the normalisation into the model.
+    Such an engine crops, resizes and converts colour, but writes only bytes. A float input, or a quantised
+    one whose steps are not the pixel values, moves that work to the GPU or the CPU. `graphfit fix
+    --input-type uint8` builds the normalisation into the model.
     """
     found, path = _picture(simulation), simulation.profile.image
     if found is None or path is None or path.normalizes or holds_plain_bytes(found.image):
@@ -140,8 +140,8 @@ def normalization_off_the_image_path(simulation: Simulation) -> Detected:
 def resize_filter_replaced(simulation: Simulation) -> Detected:
     """The model was trained with a resize filter that the image path replaces by bilinear.
 
-    The device then shows the model slightly different pictures than its reference pipeline does, which can cost
-    accuracy. Measure the accuracy with bilinear resizing, as `--data` does it, or train with that.
+    The device then shows the model slightly different pictures than its reference pipeline does, which can
+    cost accuracy. Measure the accuracy with bilinear resizing, as `--data` does it, or train with that.
     """
     found, path = _picture(simulation), simulation.profile.image or USUAL_PATH
     wanted = found.contract.interpolation if found else None

@@ -82,8 +82,8 @@ def quantization_form(simulation: Simulation) -> Detected:
 def quantized_type(simulation: Simulation) -> Detected:
     """Activations or weights have an integer type that the target does not take, such as int8 for uint8.
 
-    In a QDQ model `graphfit fix` converts between signed and unsigned exactly, by moving the zero point. Another
-    width needs `graphfit quantize` on the float model.
+    In a QDQ model `graphfit fix` converts between signed and unsigned exactly, by moving the zero point.
+    Another width needs `graphfit quantize` on the float model.
     """
     scheme = simulation.profile.quantization
     roles: dict[str, tuple[list[str], Callable[[Layer], tuple[Linear, ...]]]] = {
@@ -126,8 +126,8 @@ def asymmetric_quantization(simulation: Simulation) -> Detected:
 def per_channel_quantization(simulation: Simulation) -> Detected:
     """A tensor has a scale for each channel where the target takes only one for the whole tensor.
 
-    `graphfit fix` merges scales that are all equal. Otherwise run `graphfit quantize` on the float model. Targets
-    that take per-channel weights mostly want them signed, and never take per-channel activations.
+    `graphfit fix` merges scales that are all equal. Otherwise run `graphfit quantize` on the float model.
+    Targets that take per-channel weights mostly want them signed, and never take per-channel activations.
     """
     scheme, target = simulation.profile.quantization, simulation.profile.name
 
@@ -147,10 +147,10 @@ def per_channel_quantization(simulation: Simulation) -> Detected:
 
 @detector("GF606", "note")
 def per_tensor_depthwise_weights(simulation: Simulation) -> Detected:
-    """A depthwise convolution has one scale for all its weights, though the target takes one for each channel.
+    """A depthwise convolution has one scale for its weights, though the target takes one a channel.
 
-    The channels of such a layer differ widely in size, so one scale rounds the small ones away. It is the usual
-    cause of a MobileNet's lost accuracy. `graphfit quantize` on the float model gives each its own.
+    The channels of such a layer differ widely in size, so one scale rounds the small ones away. It is the
+    usual cause of a MobileNet's lost accuracy. `graphfit quantize` on the float model gives each its own.
     """
 
     def is_coarse(layer: Layer) -> bool:
@@ -167,8 +167,8 @@ def per_tensor_depthwise_weights(simulation: Simulation) -> Detected:
 def scales_must_match(simulation: Simulation) -> Detected:
     """An operator's inputs and output have different scales, and the target needs them equal.
 
-    The accelerator only copies, compares or averages bytes there. In a QDQ model `graphfit fix` requantises the
-    inputs first where that is exact; otherwise run `graphfit quantize` on the float model.
+    The accelerator only copies, compares or averages bytes there. In a QDQ model `graphfit fix` requantises
+    the inputs first where that is exact; otherwise run `graphfit quantize` on the float model.
     """
     ops = simulation.profile.quantization.matching_scales
     layers = [

@@ -59,8 +59,9 @@ def float_island(simulation: Simulation) -> Detected:
 def requantization(simulation: Simulation) -> Detected:
     """An activation is converted from one scale or type to another, with no operator between.
 
-    Each conversion reads and writes the whole tensor, and rounds it once more. It usually comes from a Concat
-    whose inputs were calibrated apart, or from mixed precision. `graphfit fix` drops those that change nothing.
+    Each conversion reads and writes the whole tensor, and rounds it once more. It usually comes from a
+    Concat whose inputs were calibrated apart, or from mixed precision. `graphfit fix` drops those that
+    change nothing.
     """
     if layers_of(simulation) and (nodes := list(filter(_is_requantization, simulation.model.walk()))):
         yield f"{counted(len(nodes), 'requantisation')} between quantised layers", nodes
