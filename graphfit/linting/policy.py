@@ -41,6 +41,7 @@ SHAPES_ASSUMED = document(
     `graphfit fix` with the same shapes writes them into the file.
     """,
 )
+MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED)
 ISLAND = "GF101"
 # No configuration makes a model that does not load acceptable, except `ignore`.
 FATAL = ("GF201", "GF202")

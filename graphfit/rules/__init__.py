@@ -1,1 +1,17 @@
 """The built-in rules: every `Rule` in a module below this package. A leading underscore marks shared code."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+
+class _CallablePackage(ModuleType):
+    """Importing this package takes the name `graphfit.rules` from the command's function, so it answers for it."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        from graphfit.commands.rules import rules
+
+        return rules(*arguments, **keywords)
+
+
+sys.modules[__name__].__class__ = _CallablePackage
