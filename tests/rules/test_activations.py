@@ -41,7 +41,7 @@ def test_celu():
 def test_forms_for_targets_with_fewer_operators():
     holds("decompose-mish", elementwise("Mish", 18), refusing("Softplus"), then=lacks("Softplus"))
     holds("decompose-hard-sigmoid", elementwise("HardSigmoid"), refusing("Clip"))
-    holds("swap-sigmoid-and-tanh", elementwise("Sigmoid Tanh", dtypes=["float32"]))
+    holds("swap-sigmoid-and-tanh", lambda s: s.op(s.choice(["Sigmoid", "Tanh"]), s.op("Sin", s.input(9))))
 
 
 def softplus(x):
