@@ -20,6 +20,10 @@ class Adapter:
     #: False for a compiler, which gives a verdict and no outputs.
     runs: bool = True
 
+    @property
+    def is_ort(self) -> bool:
+        return self.backend == ORT
+
 
 ORT, LITERT = "ort:OrtSession", "litert:InterpreterSession"
 VULKAN_HINT = "a Vulkan driver (`graphfit setup webgpu` installs one that needs no GPU)"

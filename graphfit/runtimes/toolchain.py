@@ -175,7 +175,7 @@ class Toolchain:
         if self.device.kind != "local":
             yield self._upload(data or files.data, files), {}
             return
-        finds_weights = self.adapter.backend.startswith("ort:")
+        finds_weights = self.adapter.is_ort
         if files.path and (data is None or (files.weight_files and not finds_weights)):
             if not files.path.is_file():
                 raise InputError(f"{files.path}: no such file")
