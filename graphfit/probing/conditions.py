@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,9 @@ MULTIPLES = (2, 4, 8, 16)
 EXACT_NUMBER_COST = 1.0
 MULTIPLE_COST = 2.5
 EVERY_COST = 0.3
+# Cases are tiny, so a small size often goes with a refusal by chance; as a limit it would refuse real models.
+SIZE_FACT = re.compile(r"shape|elements|axis_size")
+SMALL_SIZES, SMALL_SIZE_COST = range(3, 60), 3.0
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,13 @@ class Column:
             yield self._one(relation, item, True, self.applies & ~not_all, cost + EVERY_COST)
 
     def _one(self, relation: Relation, item: Any, every: bool, cases: int, cost: float) -> Condition:
+        if (
+            self.is_whole
+            and item in SMALL_SIZES
+            and "multiple" not in relation
+            and SIZE_FACT.search(self.fact)
+        ):
+            cost += SMALL_SIZE_COST
         return Condition(
             self.fact, relation, (item,), every if self.is_list else None, self.cost + cost, cases
         )

@@ -91,9 +91,11 @@ class Knowledge:
         limits = []
         for outcome, causes in self.causes.items():
             causes[:] = [cause for cause in causes if cause not in doubtful]
-            effect = {"effect": "fail"} if outcome is Outcome.FAILS else {}
+            fails = outcome is Outcome.FAILS
+            effect = {"effect": "fail"} if fails else {}
             limits += [
-                as_limit(self._table, cause, accepted, self._cases(outcome)) | effect for cause in causes
+                as_limit(self._table, cause, accepted, self._cases(outcome), fails) | effect
+                for cause in causes
             ]
         wrong = [each.settings for each in self.experiments if self.predict(each.row) is not each.outcome]
         return Finding(op, True, limits=joined(limits), cases=count, unexplained=wrong)

@@ -12,7 +12,7 @@ EVIDENCE_VALUES = 4
 CONTEXTS = ("version", "mode", ".present", ".graph_input", ".graph_output", "input_count", "output_count")
 
 
-def as_limit(table: Table, cause: Cause, accepted: int, refused: int) -> Data:
+def as_limit(table: Table, cause: Cause, accepted: int, refused: int, fails: bool) -> Data:
     conditions = list(cause.conditions)
     head = max(conditions, key=_prominence)
     if head.every or head.relation == "multiple of" or head.fact == "quantized":
@@ -20,7 +20,7 @@ def as_limit(table: Table, cause: Cause, accepted: int, refused: int) -> Data:
     conditions.remove(head)
     column, context = table.columns[head.fact], passing(table, conditions)
     taken, broken = column.seen(context & accepted), column.seen(cause.cases & refused)
-    is_general = all(condition.fact == "quantized" for condition in conditions)
+    is_general = not fails and all(condition.fact == "quantized" for condition in conditions)
     limit = {"facts": [head.fact], **_bounds(column, head, taken, is_general), **_scope(conditions)}
     broken = [item for item in broken if head.passes(item)]
     if head.relation == ">=":
@@ -52,8 +52,7 @@ def _bounds(column: Column, head: Condition, taken: Sequence[Any], is_general: b
     if isinstance(values[0], bool):
         return {"allowed": [not values[0]]}
     # A type or a mode that was never seen to work is best assumed not to.
-    is_complete = len(taken) + len(values) == len(ladder) and len(taken) <= len(values)
-    if taken and (is_complete or (is_general and not column.is_numeric)):
+    if taken and is_general and (not column.is_numeric or len(taken) <= len(values)):
         return {"allowed": list(taken)}
     return {"refused": values}
 

@@ -2,17 +2,18 @@
 
 import hashlib
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TypeProto, helper, numpy_helper
+from onnx import NodeProto, TypeProto, helper, numpy_helper
 
 from graphfit.probing.cases import Case
 from graphfit.probing.choices import Choices, Impossible, require
 from graphfit.probing.onnx.fragment import Fragment
-from graphfit.probing.onnx.qdq import Scheme
+from graphfit.probing.onnx.qdq import OTHER_WIDTH, Scheme, conversion
 from graphfit.probing.onnx.sketch import Call, Operand, Sketch, schema_of, type_code
 
 ELEMENTS_PER_LOAD = 20_000
@@ -32,26 +33,24 @@ def assemble(s: Sketch, call: Call, choices: Choices, between: bool) -> Case:
     place = s.pick("place", PLACES[between or bool(scheme)], *PLACES)
     follows_data = any(operand.typical is not None for operand in operands)
     declared = not dynamic and (not follows_data or s.flag("output declared"))
-    is_plain = not dynamic and all(_is_plain(each) for each in (*operands, *results) if each)
-
     tensors = [each for each in (*fed, *results) if each]
     _avoid_edge_faults(s.op, tensors, place)
 
     digest = hashlib.sha256(repr((s.op, sorted(choices.settings.items()))).encode()).hexdigest()
     fragment = Fragment(f"c{digest[:11]}", s.opset)
-    before, after = (place in ("between", side) and bool(is_plain or scheme) for side in ("last", "first"))
+    around = _Surroundings(fragment, s.op, scheme, dynamic)
+    before, after = (place in ("between", side) for side in ("last", "first"))
     inputs = [
-        _input(fragment, f"x{index}", operand, scheme, dynamic, before) if operand else ""
-        for index, operand in enumerate(call.inputs)
+        around.input(f"x{index}", each, before) if each else "" for index, each in enumerate(call.inputs)
     ]
     node = _node(s.op, call, inputs, [fragment.named(f"y{index}") for index in range(call.outputs)])
     node.name = fragment.name
     if call.captured:
-        _capture(node, _input(fragment, "captured", call.captured, None, dynamic, before))
+        _capture(node, around.input("captured", call.captured, before))
     fragment.graph.node.append(node)
     for index, result in enumerate(results):
         if index not in call.unused:
-            _output(fragment, node.output[index], result, scheme, declared, after)
+            around.output(node.output[index], result, declared, after)
     elements = sum(math.prod(each.shape) for each in (*operands, *results) if each and None not in each.shape)
     data = fragment.graph.SerializeToString(deterministic=True)
     is_empty = any(0 in each.shape for each in tensors)
@@ -63,12 +62,6 @@ def _avoid_edge_faults(op: str, tensors: list[Operand], place: str) -> None:
     for tensor in tensors:
         require(tensor.dtype != "float64" or place == "alone")
         require(tensor.dtype not in ("int64", "uint64") or len(tensor.shape) != 5 or op == "Cast")
-
-
-def _is_plain(operand: Operand) -> bool:
-    """Whether a neighbour with such a tensor is sure not to be what the toolchain fails on."""
-    is_tensor = operand.role not in ("sequence", "optional") and operand.dtype in FLOATS + CASTABLE
-    return is_tensor and len(operand.shape) <= 5 and all(operand.shape)
 
 
 def _node(op: str, call: Call, inputs: list[str], outputs: list[str]) -> NodeProto:
@@ -127,44 +120,66 @@ def _described(proto: TypeProto) -> Operand | None:
     return Operand(tuple(sizes if tensor.HasField("shape") else [None]), dtype)
 
 
-def _input(
-    fragment: Fragment, name: str, operand: Operand, scheme: Scheme | None, dynamic: str | None, inside: bool
-) -> str:
-    """The name of the tensor that the probed node reads."""
-    name = fragment.named(name)
-    scheme = scheme if scheme and scheme.covers(operand) else None
-    if operand.value is not None:
-        return scheme.constant(fragment, name, operand) if scheme else fragment.constant(name, operand.value)
-    shape: list[int | str] = list(operand.shape)
-    if dynamic and shape and operand.role != "setting":
-        axis = 0 if dynamic == "batch" else -1
-        shape[axis] = fragment.named(f"n{shape[axis]}")
-    outer, source = operand.dtype, name
-    if scheme:
-        outer, source = scheme.feed(fragment, name, inside)
-    elif inside and operand.dtype in FLOATS:
-        source = fragment.add("Tanh", [name], f"{name}_in")
-    elif inside:
-        outer, source = "float32", fragment.add("Cast", [name], f"{name}_in", to=type_code(operand.dtype))
-    fragment.graph.input.append(helper.make_value_info(name, _type(replace(operand, dtype=outer), shape)))
-    return source
+class _Surroundings:
+    """The graph's inputs and outputs, and the nodes between them and the probed node."""
 
+    def __init__(self, fragment: Fragment, op: str, scheme: Scheme | None, dynamic: str | None) -> None:
+        self.fragment = fragment
+        self.scheme = scheme
+        self.dynamic = dynamic
+        self.on_quantized = fragment.opset >= 10 and bool(re.search("(?i)quantize|QLinear|QGemm|Integer", op))
 
-def _output(
-    fragment: Fragment, name: str, result: Operand | None, scheme: Scheme | None, declared: bool, inside: bool
-) -> None:
-    graph: GraphProto = fragment.graph
-    if result is None:
-        graph.output.add(name=name)
-        return
-    shape = result.shape if declared and None not in result.shape else None
-    outer, last = result.dtype, name
-    if scheme and scheme.covers(result):
-        outer, last = scheme.drain(fragment, name, inside)
-    elif inside and result.dtype in FLOATS and shape is not None:
-        last = fragment.add("Tanh", [name], f"{name}_out")
-    elif inside and result.dtype in CASTABLE and shape is not None:
-        outer, last = "float32", fragment.add("Cast", [name], f"{name}_out", to=type_code("float32"))
-    if last != name:
-        graph.value_info.append(helper.make_value_info(name, _type(result, shape)))
-    graph.output.append(helper.make_value_info(last, _type(replace(result, dtype=outer), shape)))
+    def _neighbour(self, operand: Operand) -> str | None:
+        """The kind of node that may stand beside such a tensor and will not itself be at fault."""
+        if operand.role in ("sequence", "optional") or 0 in operand.shape:
+            return None
+        if operand.dtype in FLOATS:
+            return "Tanh"
+        if self.on_quantized and operand.dtype in OTHER_WIDTH:
+            return "conversion"
+        return "Cast" if operand.dtype in CASTABLE and len(operand.shape) < 5 else None
+
+    def input(self, name: str, operand: Operand, inside: bool) -> str:
+        """The name of the tensor that the probed node reads."""
+        fragment, name = self.fragment, self.fragment.named(name)
+        scheme = self.scheme if self.scheme and self.scheme.covers(operand) else None
+        if operand.value is not None:
+            return (
+                scheme.constant(fragment, name, operand) if scheme else fragment.constant(name, operand.value)
+            )
+        shape: list[int | str] = list(operand.shape)
+        if self.dynamic and shape and operand.role != "setting":
+            axis = 0 if self.dynamic == "batch" else -1
+            shape[axis] = fragment.named(f"n{shape[axis]}")
+        outer, source = operand.dtype, name
+        neighbour = self._neighbour(operand) if inside else None
+        if scheme:
+            outer, source = scheme.feed(fragment, name, inside)
+        elif neighbour == "Tanh":
+            source = fragment.add("Tanh", [name], f"{name}_in")
+        elif neighbour == "Cast":
+            outer, source = "float32", fragment.add("Cast", [name], f"{name}_in", to=type_code(operand.dtype))
+        elif neighbour:
+            outer, source = "float32", conversion(fragment, "Quantize", name, operand.dtype)
+        fragment.graph.input.append(helper.make_value_info(name, _type(replace(operand, dtype=outer), shape)))
+        return source
+
+    def output(self, name: str, result: Operand | None, declared: bool, inside: bool) -> None:
+        fragment, graph = self.fragment, self.fragment.graph
+        if result is None:
+            graph.output.add(name=name)
+            return
+        shape = result.shape if declared and None not in result.shape else None
+        outer, last = result.dtype, name
+        neighbour = self._neighbour(result) if inside else None
+        if self.scheme and self.scheme.covers(result):
+            outer, last = self.scheme.drain(fragment, name, inside)
+        elif neighbour == "Tanh":
+            last = fragment.add("Tanh", [name], f"{name}_out")
+        elif neighbour == "Cast":
+            outer, last = "float32", fragment.add("Cast", [name], f"{name}_out", to=type_code("float32"))
+        elif neighbour:
+            outer, last = "float32", conversion(fragment, "Dequantize", name, result.dtype)
+        if last != name:
+            graph.value_info.append(helper.make_value_info(name, _type(result, shape)))
+        graph.output.append(helper.make_value_info(last, _type(replace(result, dtype=outer), shape)))

@@ -28,13 +28,12 @@ GENERAL: Costs = {
     "inputs.type": 1.3,
     "inputs.rank": 1.3,
     "same_quantization": 1.3,
-    "tensors.elements.min": 1.4,
+    "has_empty_tensor": 0.9,
     "input0.constant": 1.5,
     "input0.static": 1.5,
     "input0.symmetric": 1.8,
     "input0.graph_input": 1.8,
     "output0.graph_output": 1.8,
-    "inputs.graph_input": 2.0,
     "tensors.shape": 2.2,
     "input0.shape[0]": 2.3,
     "input0.shape[1]": 2.3,
@@ -45,7 +44,7 @@ GENERAL: Costs = {
     "output0.shape[1]": 2.6,
     "output0.shape[-1]": 2.6,
 }
-OF_INPUT: Costs = {"constant": 1.0, "present": 1.1, "type": 1.2, "rank": 1.4, "quantization": 1.4}
+OF_INPUT: Costs = {"constant": 1.0, "present": 0.95, "type": 1.2, "rank": 1.4, "quantization": 1.4}
 OF_INPUT |= {"symmetric": 1.6, "quantized_axis": 1.7, "elements": 2.6}
 AXES: Costs = {"axes_from_end": 1.1, "normalized_axes": 1.3, "normalized_axes.length": 1.8, "axis_size": 2.2}
 WINDOW: Costs = {"kernel": 1.3, "adds_border": 1.5, "dilated_kernel": 1.8, "even_border": 1.8}
@@ -58,7 +57,7 @@ WINDOW |= {
 CONVOLUTION: Costs = WINDOW | {"depthwise": 1.4, "input1.shape[0]": 2.3, "input1.shape[1]": 2.3}
 POOL: Costs = WINDOW | {"has_partial_window": 1.4, "skips_last_window": 1.4}
 RESIZE: Costs = {"changed_axes": 1.1, "whole_scales": 1.5, "scales_match_sizes": 1.4, "resize_scale": 1.8}
-RECURRENT: Costs = {"usual_activations": 1.0, "sequence_lens.uniform": 1.4, "output0.present": 1.4}
+RECURRENT: Costs = {"gate_functions": 1.0, "sequence_lens.uniform": 1.4, "output0.present": 1.4}
 BROADCAST: Costs = {"broadcast": 1.5, "inputs.rank.uniform": 1.8}
 SPECIAL: dict[str, Costs] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"), CONVOLUTION),

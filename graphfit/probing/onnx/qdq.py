@@ -50,9 +50,9 @@ class Scheme:
         zero = 0 if is_bias else _zero_point(dtype, self.symmetric_weights)
         axis = self._axis(operand)
         each = () if axis is None else (operand.shape[axis],)
-        parameters = self._parameters(fragment, name, dtype, SCALE**2 if is_bias else SCALE, zero, each)
+        parameters = _parameters(fragment, name, dtype, SCALE**2 if is_bias else SCALE, zero, each)
         fragment.constant(name, np.full(operand.shape, zero + 2).astype(getattr(ml_dtypes, dtype, dtype)))
-        return self._convert(fragment, "Dequantize", name, parameters, dtype, axis)
+        return _convert(fragment, "Dequantize", name, parameters, dtype, axis)
 
     def _axis(self, operand: Operand) -> int | None:
         rank = len(operand.shape)
@@ -68,38 +68,43 @@ class Scheme:
         """The type of the graph's input, and the tensor that the probed node reads."""
         dtype, scale = (self.later_type, self.later_scale) if self._fed else (self.stored_as, SCALE)
         self._fed += 1
-        parameters = self._parameters(fragment, name, dtype, scale, _zero_point(dtype, self.symmetric))
-        stored = self._convert(fragment, "Quantize", name, parameters, dtype) if inside else name
-        return "float32" if inside else dtype, self._convert(
-            fragment, "Dequantize", stored, parameters, dtype
-        )
+        parameters = _parameters(fragment, name, dtype, scale, _zero_point(dtype, self.symmetric))
+        stored = _convert(fragment, "Quantize", name, parameters, dtype) if inside else name
+        return "float32" if inside else dtype, _convert(fragment, "Dequantize", stored, parameters, dtype)
 
     def drain(self, fragment: Fragment, name: str, inside: bool) -> tuple[str, str]:
         """The type and name of the graph's output."""
         dtype, scale = self.output_type, SCALE * (3 if self.rescales else 1)
-        parameters = self._parameters(fragment, name, dtype, scale, _zero_point(dtype, self.symmetric))
-        stored = self._convert(fragment, "Quantize", name, parameters, dtype)
+        parameters = _parameters(fragment, name, dtype, scale, _zero_point(dtype, self.symmetric))
+        stored = _convert(fragment, "Quantize", name, parameters, dtype)
         if not inside:
             return dtype, stored
-        return "float32", self._convert(fragment, "Dequantize", stored, parameters, dtype)
+        return "float32", _convert(fragment, "Dequantize", stored, parameters, dtype)
 
-    def _parameters(
-        self, fragment: Fragment, name: str, dtype: str, scale: float, zero: int, each: tuple[int, ...] = ()
-    ) -> list[str]:
-        return [
-            fragment.constant(f"{name}scale", np.full(each, scale, np.float32)),
-            fragment.constant(f"{name}zero", np.full(each, zero).astype(getattr(ml_dtypes, dtype, dtype))),
-        ]
 
-    def _convert(
-        self,
-        fragment: Fragment,
-        way: str,
-        name: str,
-        parameters: list[str],
-        dtype: str,
-        axis: int | None = None,
-    ) -> str:
-        # As ONNX Runtime's quantiser does, where the standard's operators lack the type.
-        domain = None if dtype in STANDARD_TYPES or fragment.opset >= WIDE_TYPES_OPSET else "com.microsoft"
-        return fragment.add(f"{way}Linear", [name, *parameters], name + way[0], domain, axis=axis)
+def conversion(fragment: Fragment, way: str, name: str, dtype: str) -> str:
+    """The output of a new node that does `way`, "Quantize" or "Dequantize", to the tensor `name`."""
+    parameters = _parameters(fragment, name, dtype, SCALE, _zero_point(dtype, symmetric=True))
+    return _convert(fragment, way, name, parameters, dtype)
+
+
+def _parameters(
+    fragment: Fragment, name: str, dtype: str, scale: float, zero: int, each: tuple[int, ...] = ()
+) -> list[str]:
+    return [
+        fragment.constant(f"{name}scale", np.full(each, scale, np.float32)),
+        fragment.constant(f"{name}zero", np.full(each, zero).astype(getattr(ml_dtypes, dtype, dtype))),
+    ]
+
+
+def _convert(
+    fragment: Fragment,
+    way: str,
+    name: str,
+    parameters: list[str],
+    dtype: str,
+    axis: int | None = None,
+) -> str:
+    # As ONNX Runtime's quantiser does, where the standard's operators lack the type.
+    domain = None if dtype in STANDARD_TYPES or fragment.opset >= WIDE_TYPES_OPSET else "com.microsoft"
+    return fragment.add(f"{way}Linear", [name, *parameters], name + way[0], domain, axis=axis)

@@ -143,11 +143,11 @@ class Sketch:
         rank = self.pick("rank", *ranks)
         if rank == 0:
             return ()
-        dims = [self.size("width", 8, 1, 5, cap=cap)]
+        dims = [self.size("width", 8, 1, 5, 64, cap=cap)]
         if rank > 3:
             dims = [2] * (rank - 4) + [self.size("height", 6, 1, cap=cap), *dims]
         if rank > 2:
-            dims.insert(0, self.size("channels", 4, 1, 3, 0, cap=cap))
+            dims.insert(0, self.size("channels", 4, 1, 3, 0, 16, cap=cap))
         if rank > 1:
             dims.insert(0, self.size("batch", 1, 2, cap=min(cap, 300)))
         return tuple(dims)

@@ -121,11 +121,18 @@ def scale_form(node: Node) -> str:
 
 
 @fact
-def usual_activations(node: Node) -> bool:
-    """Whether a recurrent layer has its default activation functions."""
+def gate_functions(node: Node) -> str:
+    """A recurrent layer's `activations`: "absent", "usual" (the defaults, spelled out) or "other"."""
     usual = USUAL_ACTIVATIONS.get(node.op, [])
     given = [name.lower() for name in node.attrs.get("activations") or ()]
-    return given in ([], usual, usual * 2)
+    return "absent" if not given else "usual" if given in (usual, usual * 2) else "other"
+
+
+@fact
+def has_empty_tensor(node: Node) -> bool:
+    """Whether the first input or an output has no elements, or another input that is not a constant."""
+    tensors = node.inputs[:1] + [tensor for tensor in node.inputs if not tensor.is_constant] + node.outputs
+    return any(0 in (tensor.shape or ()) for tensor in tensors)
 
 
 @fact

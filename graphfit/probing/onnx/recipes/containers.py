@@ -8,6 +8,7 @@ from onnx.helper import make_graph, make_node, make_tensor_value_info
 from graphfit.probing.onnx.sketch import Call, Dims, Operand, Sketch, recipe, type_code
 
 ITEM = (2, 4)
+BINARY = ("Add", "Sub", "Mul", "Div", "MatMul")
 Values = Mapping[str, tuple[str, Dims]]
 
 
@@ -23,11 +24,11 @@ def _body(nodes: Sequence[NodeProto], inputs: Values, outputs: Values) -> GraphP
 @recipe("If")
 def branch(s: Sketch) -> Call:
     dtype, count = s.pick("type", "float32", "float16"), s.pick("outputs", 1, 2)
-    op = s.pick("branch operator", "Tanh", "Det")
-    shape = (2, 2) if op == "Tanh" else ()
+    op = s.pick("branch operator", "Tanh", "Det", "Softsign", "Relu", "Sigmoid", "Identity", *BINARY)
+    shape, reads = () if op == "Det" else (2, 2), ["captured"] * (1 + (op in BINARY))
     branches = {
         side: _body(
-            [make_node(op, ["captured"], [f"{side}{index}"]) for index in range(count)],
+            [make_node(op, reads, [f"{side}{index}"]) for index in range(count)],
             {},
             {f"{side}{index}": (dtype, shape) for index in range(count)},
         )
