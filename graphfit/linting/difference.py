@@ -49,7 +49,7 @@ def difference(old: LintResult, new: LintResult) -> Difference:
 
 
 def _extra(entries: Sequence[CpuEntry], others: Sequence[CpuEntry]) -> tuple[CpuEntry, ...]:
-    """Those with no counterpart. Exports rename nodes, so one of the same operator counts, after one by name."""
+    """Those with no counterpart by name, nor, since exports rename nodes, by operator."""
     shared = {(entry.name, entry.op) for entry in entries} & {(other.name, other.op) for other in others}
     spare = defaultdict(list)
     for other in others:

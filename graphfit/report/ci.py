@@ -18,7 +18,7 @@ MOST_MARKDOWN_FINDINGS = 10
 
 
 def _file_of(model: str) -> str:
-    """Relative to the working folder where it is inside, as CI systems want it. A bundle stands for its members."""
+    """Relative to the working folder, as CI systems want it. A bundle stands for its members."""
     path = Path(model if os.path.exists(model) else model.partition("!")[0])
     is_inside = path.is_absolute() and path.is_relative_to(Path.cwd())
     return (path.relative_to(Path.cwd()) if is_inside else path).as_posix()
@@ -87,7 +87,8 @@ def _annotation(level: str, model: str, title: str, message: str) -> str:
     def escaped(text: str, special: str) -> str:
         return re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", text)
 
-    return f"::{level} file={escaped(_file_of(model), ':,')},title={escaped(title, ':,')}::{escaped(message, '')}"
+    properties = f"file={escaped(_file_of(model), ':,')},title={escaped(title, ':,')}"
+    return f"::{level} {properties}::{escaped(message, '')}"
 
 
 def markdown(report: LintReport) -> str:

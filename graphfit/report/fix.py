@@ -32,10 +32,8 @@ def _before_and_after(verdicts: Verdicts, terminal: Terminal) -> Iterator[str]:
     yield f"{terminal.paint(verdicts.before.model, 'bold')} on {printable(verdicts.before.target)}"
     for label, result in (("before", verdicts.before), ("after ", verdicts.after)):
         state = terminal.paint(phrases.state(result), "good" if result.fits else "error")
-        crossing = (
-            f"; {phrases.size(result.crossing_bytes)} cross" if result.crossing_bytes and result.loads else ""
-        )
-        yield f"  {label}  {state}{crossing}"
+        crossing = f"; {phrases.size(result.crossing_bytes)} cross"
+        yield f"  {label}  {state}{crossing if result.crossing_bytes and result.loads else ''}"
 
 
 def _evidence(result: FixResult) -> str:

@@ -1,4 +1,4 @@
-"""One offline HTML page that draws where a model runs. Every name from the model is escaped, and stays text."""
+"""One offline HTML page that draws where a model runs. Names from the model are escaped."""
 
 import math
 from collections import defaultdict
@@ -31,9 +31,9 @@ def page(title: str, rows: Sequence[Sequence[tuple[str, LintResult]]], notes: Se
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{escape(title)}</title><style>{style}</style></head><body><main>"
-        f"<h1>{escape(title)}</h1><p>{legend} A thicker line carries more bytes. This is a prediction from the "
-        f"target's profile.</p>{''.join(f'<p>{escape(note)}</p>' for note in notes)}{body}</main>"
-        '<aside id="panel" aria-live="polite"><p>Click a box for its nodes, their reason and the cure.</p></aside>'
+        f"<h1>{escape(title)}</h1><p>{legend} A thicker line carries more bytes. This is a prediction from "
+        f"the target's profile.</p>{''.join(f'<p>{escape(note)}</p>' for note in notes)}{body}</main>"
+        '<aside id="panel" aria-live="polite"><p>Click a box for its nodes, reason and cure.</p></aside>'
         f"<script>{script}</script></body></html>"
     )
 
@@ -64,10 +64,11 @@ def _strip(picture: Picture) -> str:
         place = picture.boxes[box].place
         # One CPU node among thousands must still be seen, so it is drawn wider, and on top.
         width = max(count / total * 100, 0 if place == "accelerator" else 0.4)
-        rect = f'<rect class="{place}" data-box="{box}" x="{start / total * 100:.3f}%" width="{width:.3f}%" height="100%"/>'
-        parts.append((place != "accelerator", rect))
+        extent = f'x="{start / total * 100:.3f}%" width="{width:.3f}%" height="100%"'
+        parts.append((place != "accelerator", f'<rect class="{place}" data-box="{box}" {extent}/>'))
         start += count
-    return f'<svg class="strip" role="img" aria-label="Nodes in running order">{"".join(r for _, r in sorted(parts))}</svg>'
+    bars = "".join(bar for _, bar in sorted(parts))
+    return f'<svg class="strip" role="img" aria-label="Nodes in running order">{bars}</svg>'
 
 
 def _positions(picture: Picture) -> dict[int, Point]:
@@ -134,9 +135,10 @@ def _box(index: int, box: Box, corner: Point) -> str:
         return escape(text if len(text) <= LABEL_LENGTH else f"...{text[3 - LABEL_LENGTH :]}")
 
     return (
-        f'<g class="box" data-box="{index}" tabindex="0" role="button" transform="translate({corner[0]},{corner[1]})">'
+        f'<g class="box" data-box="{index}" tabindex="0" role="button" transform="translate{corner}">'
         f'<rect class="{box.place}" width="{BOX_WIDTH}" height="{BOX_HEIGHT}" rx="6"/>'
-        f'<text class="title" x="10" y="19">{short(box.title)}</text><text x="10" y="36">{short(box.subtitle)}</text></g>'
+        f'<text class="title" x="10" y="19">{short(box.title)}</text>'
+        f'<text x="10" y="36">{short(box.subtitle)}</text></g>'
     )
 
 

@@ -30,7 +30,7 @@ def generated_files(rules: Sequence[RulePage], findings: Sequence[FindingPage]) 
         "| rule | kind | formats | what it does |\n| --- | --- | --- | --- |",
         *rows,
     ]
-    intro = "# Findings\n\nAn error makes `lint` exit 1; a warning or a note does not. A code never changes its meaning.\n"
+    intro = "# Findings\n\nOnly an error makes `lint` exit 1. A code never changes its meaning.\n"
     files = {f"rules/{page.name}.md": markdown_page(page) for page in rules}
     files["rules/README.md"] = "\n".join(index) + "\n"
     files["docs/findings.md"] = "\n".join([intro, *(markdown_page(page, 2) for page in findings)])

@@ -9,7 +9,7 @@ MANUALS = {
 Most accelerators refuse every node that a dynamic size reaches. Once the inputs are static, the shapes
 of the other tensors follow, and `fold-constants` and `inline-constant-if` remove the arithmetic and the
 branches that computed them. No size is ever guessed: an input that `--shape` does not name stays dynamic.""",
-    OPSET_CONVERSION: """Convert an ONNX model to another opset, where the target or a rule's replacement needs it.
+    OPSET_CONVERSION: """Convert an ONNX model to an opset that the target or a rule needs.
 
 The model is converted by ONNX's own converter and searched again, and the result is kept only if the
 target then runs more of it. A model with local functions is never converted.""",

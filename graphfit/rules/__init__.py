@@ -6,7 +6,7 @@ from typing import Any
 
 
 class _CallablePackage(ModuleType):
-    """Importing this package takes the name `graphfit.rules` from the command's function, so it answers for it."""
+    """Once imported, this package has the name of the function `graphfit.rules`, so it answers for it."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         from graphfit.commands.rules import rules

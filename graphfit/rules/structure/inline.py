@@ -3,6 +3,16 @@
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, rule
 
+# ONNX's definitions of these overflow or cancel, above all in float16. They have rules of their own.
+FRAGILE = frozenset(
+    {
+        *("Softplus", "Mish", "Celu", "ReduceL2", "ReduceLogSumExp", "DynamicQuantizeLinear"),
+        *("LayerNormalization", "GroupNormalization", "RMSNormalization", "MeanVarianceNormalization"),
+    }
+)
+# These expand to random numbers or a Loop, which is no better.
+POINTLESS = frozenset({"Bernoulli", "Range", "SequenceMap"})
+
 
 @rule("inline-constant-if", root=("If", "IF"), formats=("onnx", "tflite"))
 def inline_constant_if(node: Node, build: Builder) -> Proposal:
@@ -31,13 +41,7 @@ def expand_definition(node: Node, build: Builder) -> Proposal:
     This covers Attention, RotaryEmbedding, the losses and many more. Operators whose definition
     overflows, or whose kernels round differently from it, have rules of their own instead.
     """
-    if node.op in UNSAFE_DEFINITIONS or build.accepted(node):
+    if node.op in FRAGILE | POINTLESS or build.accepted(node):
         return None
     body = node.graph.dialect.definition(node)
     return None if body is None else build.inline(body, node.inputs)
-
-
-# Softplus and Mish take exp of an unbounded value, and these normalisations subtract two large squares.
-UNSAFE_DEFINITIONS = frozenset(
-    {"Softplus", "Mish", "LayerNormalization", "GroupNormalization", "Bernoulli", "Range", "SequenceMap"}
-)
