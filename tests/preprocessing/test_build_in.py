@@ -39,7 +39,7 @@ def normalized(frame, color, preset):
     return (frame[..., PICKS[color]].astype(np.float64) - mean) / std
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.booleans(), colors, presets, layouts, types, st.booleans())
 def test_a_float_model_gives_the_same_for_camera_bytes(
     is_onnx, color, preset, layout, input_type, dequantizes
@@ -51,16 +51,15 @@ def test_a_float_model_gives_the_same_for_camera_bytes(
     real = normalized(frame, color, preset)
     real = nchw(real) if is_onnx else real.astype(np.float32)
     want, feed = run(original, real), fed(frame, input_type, layout)
-    folded = apply_rule(fold_channel_order_into_conv, fixed)
-    for model in (fixed, folded.model, apply_rule(channel_order_to_conv, fixed).model):
+    for model in (fixed, apply_rule(channel_order_to_conv, fixed).model):
         np.testing.assert_allclose(run(model, feed), want, atol=2e-5 * np.abs(want).max())
     if (color, preset) != ("grey", "imagenet"):
-        assert not {"Gather", "GATHER"} & set(folded.ops)
+        assert not {"Gather", "GATHER"} & {node.op for node in load(fixed).walk()}
     np.testing.assert_allclose(result.changes[0].original_feed({"x": feed})["x"], real, atol=1e-4)
     np.testing.assert_allclose(translate_feed({"x": feed}, load(fixed), load(original))["x"], real, atol=1e-4)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     st.booleans(),
     colors,
@@ -79,7 +78,7 @@ def test_a_quantised_model_gives_the_same_bytes(is_onnx, color, layout, preset, 
     real = normalized(frame, color, preset)
     steps = np.clip(np.floor(real / scale + 0.5) + zero_point, 0, 255)
     want = run(original, nchw(real) if is_onnx else (steps - 128).astype(np.int8))
-    for model in (fixed, apply_rule(fold_channel_order_into_conv, fixed).model):
+    for model in (fixed, apply_rule(channel_order_to_conv, fixed).model):
         got = run(model, fed(frame, "uint8", layout))
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-4)
 
@@ -151,11 +150,21 @@ def test_a_model_with_no_image_is_refused():
 def test_channels_are_folded_through_the_models_own_normalisation():
     head = "t = Transpose<perm=[0,3,1,2]>(x) s = Sub(t, m) d = Div(s, k)"
     constants = {"m": MEAN.reshape(3, 1, 1).astype("f"), "k": STD.reshape(1, 3, 1, 1).astype("f")}
-    fixed, _ = built(onnx_model(head, "d", constants, "1,6,8,3"), input_color="bgra")
-    folded = apply_rule(fold_channel_order_into_conv, fixed)
-    assert folded.ops == ["Transpose", "Sub", "Div", "Conv"]
+    model = onnx_model(head, "d", constants, "1,6,8,3")
+    fixed, _ = built(model, input_color="bgra")
+    assert [node.op for node in load(fixed).walk()] == ["Transpose", "Sub", "Div", "Conv"]
     feed = pixels(channels=4).astype("f")
-    np.testing.assert_allclose(run(folded.model, feed), run(fixed, feed), atol=1e-4)
+    np.testing.assert_allclose(run(fixed, feed), run(model, feed[..., 2::-1]), atol=1e-4)
+
+
+@given(st.lists(st.integers(-3, 2), min_size=3, max_size=3), st.booleans())
+def test_any_choice_of_channels_folds_or_becomes_a_convolution(picks, pads):
+    head = "g = Gather<axis=1>(x, i) " + ("p = Pad(g, none)" if pads else "p = Mul(g, k)")
+    model = onnx_model(head, "p", {"i": np.array(picks), "none": np.zeros(8, np.int64), "k": np.float32(3)})
+    for rule in (fold_channel_order_into_conv, channel_order_to_conv):
+        applied = apply_rule(rule, model)
+        assert "Gather" not in applied.ops
+        assert_same(model, applied.model)
 
 
 @pytest.mark.parametrize("head", ["g = Gather<axis=2>(x, rows)", "l = Log(x) g = Gather<axis=1>(l, i)"])

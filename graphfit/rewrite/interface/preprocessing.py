@@ -30,8 +30,10 @@ from graphfit.preprocessing.image_input import ImageInput, image_inputs, normali
 from graphfit.preprocessing.integer_front import Steps, input_steps, integer_front, plan
 from graphfit.preprocessing.settings import Preprocessing
 from graphfit.preprocessing.write_back import Sidecars, record
+from graphfit.rewrite.attempt import attempt
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.interface.boundary import Bridge, InterfaceChange, converting, swap_input
+from graphfit.rules.preprocessing.channel_selection import fold_channel_order_into_conv
 from graphfit.shapes import format_shape
 
 RULE = "build-in-preprocessing"
@@ -86,6 +88,8 @@ def build_in_preprocessing(
     else:
         description = _describe(conversion, normalization)
         swap_input(editor, old.tensor, new.tensor, bridge)
+        if new_color != old_color:
+            _fold_colors(editor)
 
     contract = replace(
         stated, color=new_color, normalization=after if normalization else stated.normalization
@@ -170,6 +174,12 @@ def _bridge(
         new.quantization = chosen.entry.quantization
     after = chosen.entry.normalization if is_tflite else RAW
     return lambda build, _: integer_front(conversion, chosen, build), before, after
+
+
+def _fold_colors(editor: Editor) -> None:
+    """Not left to the search, to which an alpha channel's products can outweigh a pass over the frame."""
+    for node in [node for node in editor.model.graph.nodes if node.op in fold_channel_order_into_conv.roots]:
+        attempt(fold_channel_order_into_conv, node, editor)
 
 
 def _is_same(old: ImageInput, new: ImageInput) -> bool:
