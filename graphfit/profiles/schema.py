@@ -106,7 +106,7 @@ class Runtime(Table):
     folds: bool | list[str] = False
     never_folds: list[str] = []
     inlines: bool = False
-    expands: list[str] = []
+    expands: dict[str, int] = {}
     lowerings: list[str] = []
     layout_sensitive: list[str] = []
     enters_subgraphs: bool = False
@@ -130,6 +130,7 @@ class Partitioning(Table):
     min_nodes: int = 1
     trivial_ops: list[str] = []
     stop_ops: list[str] = []
+    joins_rounds: bool = False
     whole_graph: bool = False
     checks: list[str] = []
     devices: list[Device] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from graphfit.graph import Graph, Model, Node
@@ -95,11 +95,17 @@ def group(plan: Plan, assignment: Assignment, cured: Collection[Node] = ()) -> G
     profile = plan.profile
     partition = POLICIES.named(profile.partitioning.policy, profile, "partitioning.policy")
     devices = assignment.devices | dict.fromkeys(cured, _best_device(profile))
-    labels: dict[Node, Hashable] = dict(devices.items())
-    labels.update((step, (devices[step], late)) for step, late in plan.late.items() if step in devices)
+    # The runtime partitions again after each round of expanding definitions, and keeps what it has.
+    rounds: dict[int, dict[Node, str]] = {}
+    for step, device in devices.items():
+        late = 0 if profile.partitioning.joins_rounds else plan.late.get(step, 0)
+        rounds.setdefault(late, {})[step] = device
     result = Grouping([], {})
     for graph in assignment.graphs:
-        result.groups += _kept(partition(graph.nodes, labels, profile), plan, result.dropped)
+        groups = [steps for labels in rounds.values() for steps in partition(graph.nodes, labels, profile)]
+        if len(rounds) > 1:
+            groups.sort(key=lambda steps: steps[0].order)
+        result.groups += _kept(groups, plan, result.dropped)
     if sum(map(len, result.groups)) + len(result.dropped) < len(devices):
         placed = {step for steps in result.groups for step in steps}
         left = _dropped(profile, f"{profile.name} takes it, but its partitioner leaves it out")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
 from graphfit.graph import Graph, Model, Node, Tensor, Unknown
 from graphfit.profiles import Profile, Refusal, Support
+from graphfit.simulate.expansion import forget_computed_shapes
 from graphfit.simulate.folding import folds
 from graphfit.simulate.lowerings import LOWERINGS, Context, Lowered, Lowering, like
 
@@ -84,7 +86,9 @@ class Plan:
                 continue
             step = like(node, inputs=inputs, outputs=outputs)
             step.graph = graph
-            if node.op in runtime.expands and self.support.refusals(step):
+            if late:
+                forget_computed_shapes(step)
+            if node.version >= runtime.expands.get(node.op, math.inf) and self.support.refusals(step):
                 body = source.dialect.definition(node)
             if body is not None:
                 self._inline(node, body, inputs, graph, owner or node, late + 1)
@@ -105,7 +109,9 @@ class Plan:
         self._copies.update(zip(body.inputs, inputs, strict=False))
         self._copy_nodes(body, graph, owner, late)
         for outer, inner in zip(node.outputs, body.outputs, strict=False):
-            self._copies[outer] = self._copy(inner, graph)
+            copy = self._copies[outer] = self._copy(inner, graph)
+            if outer.is_static:
+                copy.shape = outer.shape
 
     def _add(self, step: Node, listed: list[Node]) -> None:
         step.graph.add(step)
@@ -119,10 +125,10 @@ class Plan:
         pending = steps[::-1]
         while pending:
             step = pending.pop()
-            if step not in self.listed or step in self.verdicts:
+            if step not in self.listed or step in self.verdicts or step in self.late:
                 continue
             change = lowering.match(step, context)
-            if change is None or any(node in self.verdicts for node in change.nodes):
+            if change is None or any(node in self.verdicts or node in self.late for node in change.nodes):
                 continue
             self._apply(change)
             # A fused node may fuse again, and each time there are fewer nodes.
@@ -144,8 +150,6 @@ class Plan:
                 self.verdicts[step] = change.refusals
             if change.seen_as is not None:
                 self.views[step] = change.seen_as
-            if first in self.late:
-                self.late[step] = self.late[first]
         if change.into:
             main = next(
                 (step for step in change.into if step.op not in ("Reshape", "Transpose")), change.into[0]

@@ -125,9 +125,13 @@ def test_shape_arithmetic_is_folded_only_if_the_runtime_folds():
 
 
 def test_an_operator_that_the_cpu_lacks_too_is_expanded_in_a_later_round():
-    model = chain("Relu Softsign Tanh")
-    result = run(model, "runtime.expands = ['Softsign']\nops.CastLike = {}")
+    model = chain("Relu HardSwish Tanh")
+    result = run(model, "ops.HardSigmoid = {}")
     assert (split(result), result.cpu) == ([["t1"], ["t2"], ["t3"]], [])
+    assert split(run(model, "ops.HardSigmoid = {}\npartitioning.joins_rounds = true")) == [["t1", "t2", "t3"]]
+    assert on_cpu(run(model, "ops.HardSigmoid = {}\nruntime.expands = { HardSwish = 22 }")) == {
+        "t2": "island"
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from graphfit.graph import Node, Tensor
-from graphfit.simulate.lowerings import Context, Lowered, lowering
+from graphfit.graph import Graph, Node, Tensor
+from graphfit.simulate.lowerings import Context, Lowered, like, lowering
+from graphfit.simulate.policies import feeders
 
 INT64_MAX = 2**63 - 1
 NEVER_MERGED = ("DequantizeLinear", "Dropout", "Multinomial", "Bernoulli")
@@ -75,7 +76,31 @@ def remove_repeat(node: Node, context: Context) -> Lowered | None:
     first = context.memo.setdefault(key, node)
     if first is node or any(tensor.is_output for tensor in node.outputs):
         return None
-    return Lowered([node], forward=first.outputs)
+    if node.graph not in context.memo:
+        context.memo[node.graph] = _visiting_order(node.graph)
+    places = context.memo[node.graph]
+    if places.get(first.name, 0) <= places.get(node.name, 0):
+        return Lowered([node], forward=first.outputs)
+    # The runtime keeps the one that it visits first, and its name is the one that users see.
+    kept = context.memo[key] = like(first)
+    kept.name = node.name
+    return Lowered([node, first], [kept], forward=first.outputs)
+
+
+def _visiting_order(graph: Graph) -> dict[str, int]:
+    """By name: depth first from the last nodes, taking a node's feeders from the latest in the file."""
+    places: dict[str, int] = {}
+    seen: set[Node] = set()
+    stack = [(node, False) for node in graph.nodes if not any(out.consumers for out in node.outputs)]
+    while stack:
+        node, is_leaving = stack.pop()
+        if is_leaving:
+            places[node.name] = len(places)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(feeder, False) for feeder in sorted(feeders(node), key=lambda each: each.order)]
+    return places
 
 
 def _identity(tensor: Tensor) -> Hashable:
