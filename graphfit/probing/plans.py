@@ -1,6 +1,5 @@
 """How each toolchain is probed: with which cases, how hard, and with which options of its adapter."""
 
-from graphfit.errors import InputError
 from graphfit.probing.cases import Cases, Plan
 from graphfit.profiles import Profile
 
@@ -23,4 +22,6 @@ def cases_for(profile: Profile, plan: Plan) -> Cases:
         from graphfit.probing.onnx.cases import OnnxCases
 
         return OnnxCases(plan, inlines=profile.runtime.inlines)
-    raise InputError(f"{profile.name}: there are no probe cases for {profile.format} models")
+    from graphfit.probing.tflite.cases import TfliteCases
+
+    return TfliteCases()

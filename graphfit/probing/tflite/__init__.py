@@ -1,0 +1,1 @@
+"""Probe cases for TFLite."""

@@ -1,0 +1,106 @@
+"""TFLite's side of the probe."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+
+import numpy as np
+
+from graphfit.formats.tflite.builder import ModelBuilder
+from graphfit.formats.tflite.weights import dtype_of
+from graphfit.graph import Node, Tensor
+from graphfit.probing.cases import Case, Cases, Outcome
+from graphfit.probing.choices import Choices, require
+from graphfit.probing.tflite.facts import facts_of
+from graphfit.probing.tflite.sketch import RECIPES, Call, Operand, Sketch
+from graphfit.runtimes import Placement
+
+LARGEST_TENSOR = 1 << 23
+ELEMENTS_PER_LOAD = 20_000
+
+
+class TfliteCases(Cases):
+    format = "tflite"
+
+    def __init__(self) -> None:
+        import_module("graphfit.probing.tflite.recipes")
+
+    def operators(self) -> list[str]:
+        return sorted(RECIPES)
+
+    def make(self, op: str, choices: Choices) -> Case:
+        call = RECIPES[op](Sketch(op, choices))
+        largest = max(math.prod(operand.shape or ()) for operand in (*call.inputs, *call.results) if operand)
+        require(largest <= LARGEST_TENSOR)
+        drawn = hashlib.sha256(repr((op, sorted(choices.settings.items()))).encode()).hexdigest()
+        data = repr((op, call)).encode()
+        return Case(op, f"case{drawn[:12]}", data, load=1 + largest // ELEMENTS_PER_LOAD, extra=call)
+
+    def pack(self, cases: Sequence[Case]) -> bytes:
+        builder = ModelBuilder()
+        return builder.to_bytes(*(output for case in cases for output in _add(builder, case).outputs))
+
+    def is_valid(self, case: Case) -> bool:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        builder = ModelBuilder()
+        outputs = _add(builder, case).outputs
+        if not all(output.is_static and 0 < output.size <= LARGEST_TENSOR for output in outputs):
+            return False
+        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        try:
+            model = builder.to_bytes(*outputs)
+            Interpreter(model_content=model, experimental_op_resolver_type=kernels).allocate_tensors()
+        except (RuntimeError, ValueError):
+            return False
+        return True
+
+    def outcomes(self, cases: Sequence[Case], placement: Placement) -> list[Outcome]:
+        left = {node.name for node in placement.cpu}
+        return [Outcome.REFUSED if case.name in left else Outcome.ACCEPTED for case in cases]
+
+    def nodes(self, cases: Sequence[Case]) -> list[Node]:
+        builder = ModelBuilder()
+        return [_add(builder, case) for case in cases]
+
+    def facts(self, op: str) -> Mapping[str, float]:
+        return facts_of(op)
+
+
+def _add(builder: ModelBuilder, case: Case) -> Node:
+    call: Call = case.extra
+    inputs = [
+        None if operand is None else _tensor(builder, f"{case.name}/in{index}", operand)
+        for index, operand in enumerate(call.inputs)
+    ]
+    first = call.results[0]
+    outputs = builder.multi(
+        case.op, len(call.results), *inputs, name=case.name, dtype=first.dtype, **dict(call.options)
+    )
+    for output, result in zip(outputs, call.results, strict=True):
+        output.dtype, output.quantization = dtype_of(result.dtype), result.quantization
+        output.shape = output.shape if result.shape is None else result.shape
+    for tensor in inputs:
+        if tensor is not None and tensor.is_input:
+            tensor.is_constant, tensor.value = False, None
+    node = outputs[0].producer
+    assert node is not None
+    node.version = call.version or node.version
+    return node
+
+
+def _tensor(builder: ModelBuilder, name: str, operand: Operand) -> Tensor:
+    shape, dtype = operand.shape or (), dtype_of(operand.dtype)
+    if operand.origin == "state":
+        return builder.variable(shape, dtype, operand.quantization)
+    if operand.origin == "fed":
+        tensor = builder.input(name, shape, dtype, operand.quantization)
+        if operand.values is not None:  # Until the output's shape has been worked out.
+            tensor.is_constant, tensor.value = True, np.asarray(operand.values, dtype).reshape(shape)
+        return tensor
+    # Small positive values that are not all alike, so that nothing treats them as a special case.
+    values = np.arange(math.prod(shape)) % 5 + 2 if operand.values is None else np.asarray(operand.values)
+    if operand.origin == "float16":
+        return builder.op("DEQUANTIZE", values.astype(np.float16).reshape(shape), name=name)
+    return builder.constant(values.astype(dtype).reshape(shape), None, operand.quantization)

@@ -1,0 +1,211 @@
+"""Facts of TFLite operators that XNNPACK, Vela, Qualcomm's plug-in and the GPU accelerator decide by."""
+
+from __future__ import annotations
+
+import math
+
+from graphfit.formats.tflite.operators import data_index
+from graphfit.graph import Node, Tensor
+from graphfit.profiles.facts import fact
+from graphfit.profiles.facts.windows import kernel
+
+NAMED_UPSCALES = (2, 4, 8)
+
+
+def _data(node: Node) -> Tensor:
+    return node.inputs[data_index(node.op)]
+
+
+def _scale(tensor: Tensor) -> float | None:
+    return max(tensor.quantization.scales, default=None) if tensor.quantization else None
+
+
+def _short(value: float) -> float:
+    """As a profile writes it, so that a value on a measured edge compares equal."""
+    return float(f"{value:.7g}")
+
+
+@fact
+def variable_count(node: Node) -> int:
+    """The number of inputs that are not constants."""
+    return sum(bool(tensor) and not tensor.is_constant for tensor in node.inputs)
+
+
+@fact
+def same_scale(node: Node) -> bool:
+    """Whether the quantised inputs and outputs, constants too, all share one scale and zero point."""
+    return len({tensor.quantization for tensor in node.inputs + node.outputs} - {None}) <= 1
+
+
+@fact
+def input_to_output_scale(node: Node) -> list[float] | None:
+    """Each quantised input's scale over the output's."""
+    result = _scale(node.output)
+    return [_short(scale / result) for scale in map(_scale, node.inputs) if scale] if result else None
+
+
+@fact
+def product_to_output_scale(node: Node) -> float | None:
+    """The data's scale times the second input's largest, over the output's."""
+    if len(node.inputs) < 2:
+        return None
+    data, other, result = _scale(_data(node)), _scale(node.inputs[1]), _scale(node.output)
+    return _short(data * other / result) if data and other and result else None
+
+
+@fact
+def negative_slope_scale(node: Node) -> float | None:
+    """The size of the multiplier that a quantised LEAKY_RELU has for negative values."""
+    ratios = input_to_output_scale(node)
+    return _short(abs(ratios[0] * node.attrs.get("alpha", 0))) if ratios else None
+
+
+@fact
+def data_axes(node: Node) -> list[int] | None:
+    """`axis` counted from 0: among the data's axes, or the output's if the operator adds one."""
+    axes, rank = node.arg("axis"), _rank_for_axes(node)
+    if axes is None or rank == 0:
+        return None
+    return sorted({axis % rank for axis in (axes if isinstance(axes, list) else [axes])})
+
+
+@fact
+def data_axes_from_end(node: Node) -> list[int] | None:
+    """The same, counted from the end: -1 is the last axis."""
+    axes = data_axes(node)
+    return None if axes is None else [axis - _rank_for_axes(node) for axis in axes]
+
+
+@fact
+def data_axis_sizes(node: Node) -> list[int] | None:
+    """The size of the data along each of those axes."""
+    axes = data_axes(node)
+    return None if axes is None else [_data(node).dim(axis) for axis in axes]
+
+
+def _rank_for_axes(node: Node) -> int:
+    return node.output.rank if node.op in ("PACK", "EXPAND_DIMS", "ONE_HOT") else _data(node).rank
+
+
+@fact
+def axis_is_batch_dims(node: Node) -> bool:
+    """Whether a GATHER indexes the first axis after its batch axes."""
+    return data_axes(node) == [node.attrs.get("batch_dims", 0)]
+
+
+@fact
+def window_strides(node: Node) -> list[int]:
+    """A window's stride along each spatial axis."""
+    return [node.attrs[name] for axis in "dhw" if (name := f"stride_{axis}") in node.attrs]
+
+
+@fact
+def window_dilations(node: Node) -> list[int]:
+    """A window's dilation along each spatial axis."""
+    return [node.attrs[name] for axis in "dhw" if (name := f"dilation_{axis}_factor") in node.attrs]
+
+
+@fact
+def stride_exceeds_kernel(node: Node) -> bool:
+    """Whether a window steps further than its own size along some axis."""
+    return any(step > size for step, size in zip(window_strides(node), kernel(node) or (), strict=False))
+
+
+@fact
+def filter_groups(node: Node) -> int | None:
+    """The number of groups of a CONV_2D."""
+    return node.inputs[0].dim(3) // max(node.inputs[1].dim(3), 1) if node.op == "CONV_2D" else None
+
+
+@fact
+def output_follows_stride(node: Node) -> bool:
+    """Whether a TRANSPOSE_CONV's output is the input times the stride, plus the kernel's excess if VALID."""
+    is_valid = node.attrs.get("padding") == "VALID"
+    parts = zip((1, 2), window_strides(node), kernel(node) or (), strict=False)
+    return all(
+        node.output.dim(axis) == _data(node).dim(axis) * step + is_valid * (taps - step)
+        for axis, step, taps in parts
+    )
+
+
+def _factors(node: Node) -> list[float]:
+    """A resize's factors, between the corners if it aligns them. An axis that stays at one pixel has none."""
+    sizes = [(node.inputs[0].dim(axis), node.output.dim(axis)) for axis in (1, 2)]
+    edge = bool(node.attrs.get("align_corners"))
+    return [(new - edge) / (old - edge) if old > edge else new for old, new in sizes if (old, new) != (1, 1)]
+
+
+@fact
+def upscale(node: Node) -> str:
+    """How a resize changes both height and width: "none", "from one pixel", "2x", "4x", "8x" or "other"."""
+    factors = set(_factors(node))
+    if factors <= {1}:
+        return "none"
+    if node.inputs[0].dim(1) == node.inputs[0].dim(2) == 1:
+        return "from one pixel"
+    factor = factors.pop()
+    return f"{factor:.0f}x" if factor in NAMED_UPSCALES and not factors else "other"
+
+
+@fact
+def power_of_two_scales(node: Node) -> bool:
+    """Whether a resize multiplies its height and its width each by 1, 2, 4, 8 and so on."""
+    return all(factor >= 1 and math.log2(factor).is_integer() for factor in _factors(node))
+
+
+@fact
+def resized_axes(node: Node) -> list[int] | None:
+    """The axes along which the output's size differs from the data's, counted from the end."""
+    before, after = _data(node).dims, node.output.dims
+    if len(before) != len(after):
+        return None
+    return [axis for axis in range(-len(before), 0) if before[axis] != after[axis]]
+
+
+@fact
+def strided_axes(node: Node) -> list[int]:
+    """The axes along which a STRIDED_SLICE has a step other than 1, counted from the end."""
+    return [axis - node.inputs[0].rank for axis, step in enumerate(node.arg("strides", ())) if step != 1]
+
+
+@fact
+def stretched_axes(node: Node) -> list[int]:
+    """The axes along which some input is broadcast, counted from the end."""
+    result = node.output.dims
+    shapes = [(1,) * len(result) + tensor.dims for tensor in node.inputs if tensor]
+    return [axis for axis in range(-len(result), 0) if any(dims[axis] != result[axis] for dims in shapes)]
+
+
+@fact
+def same_batches(node: Node) -> bool:
+    """Whether both operands of a BATCH_MATMUL hold as many matrices."""
+    return len({math.prod(tensor.dims[:-2]) for tensor in node.inputs}) == 1
+
+
+@fact
+def keeps_batch(node: Node) -> bool:
+    """Whether the output's first axis has the size of the data's."""
+    return _data(node).dims[:1] == node.output.dims[:1]
+
+
+def _order(node: Node) -> list[int]:
+    order = node.arg("perm", ())
+    return [axis % len(order) for axis in order]
+
+
+@fact
+def permutation(node: Node) -> str:
+    """A TRANSPOSE's order of axes as one word, such as "0312"."""
+    return "".join(map(str, _order(node)))
+
+
+@fact
+def moves_batch(node: Node) -> bool:
+    """Whether a TRANSPOSE moves the first axis."""
+    return _order(node)[:1] not in ([], [0])
+
+
+@fact
+def largest_outer_product(node: Node) -> int:
+    """The largest product of the data's sizes along all but two of its axes."""
+    return math.prod(sorted(_data(node).dims)[2:])
