@@ -130,7 +130,8 @@ def clip(s: Sketch) -> Call:
 @recipe("Cast", "CastLike", "BitCast")
 def cast(s: Sketch) -> Call:
     source = s.pick("type", *PLAIN_TYPES, pivots=("int32", "int64", "bool", "float16", "uint8"))
-    target = s.pick("to", "float16", *PLAIN_TYPES, pivots=("float32", "int32", "int64", "bool"))
+    usual = "int32" if s.op == "BitCast" else "float16"
+    target = s.pick("to", usual, *PLAIN_TYPES, pivots=("float32", "int32", "int64", "bool"))
     data = s.data(s.shape(), source)
     if s.op == "CastLike":
         return s.call(data, s.operand("like", (1,), target, role="setting"))
