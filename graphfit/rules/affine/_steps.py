@@ -11,6 +11,7 @@ from graphfit.rules.affine._shared import Affine
 from graphfit.rules.padding._read import padding_of
 
 STEPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg")
+LONGEST_CHAIN = 12  # Longer ones merge piece by piece; walking them from every step would be quadratic.
 FUSED_AROUND = ("Erf", "Tanh", "Sqrt", "Clip")
 
 

@@ -12,13 +12,15 @@ from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rules._axes import permutation
 from graphfit.rules.affine._layers import Layer, has_plain_weights, output_axis
-from graphfit.rules.affine._steps import STEPS, chain_into, step_of
+from graphfit.rules.affine._steps import LONGEST_CHAIN, STEPS, chain_into, step_of
 
 
 def _layer_before(end: Tensor) -> tuple[Node, int] | None:
     """The layer that only steps and transposes separate from `end`, and its channels' axis in `end`."""
     axes, node = list(range(end.rank)), end.producer
-    while node is not None and (node.op == "Transpose" or node.op in STEPS):
+    for _ in range(LONGEST_CHAIN):
+        if node is None or (node.op != "Transpose" and node.op not in STEPS):
+            break
         if node.op == "Transpose":
             perm, data = permutation(node), node.inputs[0]
             axes = [perm[axis] for axis in axes]

@@ -7,7 +7,14 @@ import numpy as np
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rules.affine._shared import Affine, narrowed
-from graphfit.rules.affine._steps import STEPS, ends_fused_pattern, is_inference, per_channel, step_of
+from graphfit.rules.affine._steps import (
+    LONGEST_CHAIN,
+    STEPS,
+    ends_fused_pattern,
+    is_inference,
+    per_channel,
+    step_of,
+)
 
 
 def _multiply_and_add(build: Builder, data: Tensor, affine: Affine) -> Tensor | Skip:
@@ -32,7 +39,7 @@ def merge_affine_steps(last: Node, build: Builder) -> Proposal:
     if step is None:
         return None
     (data, affine), count = step, 1
-    while data.only_consumer and (step := step_of(data.producer)):
+    while count < LONGEST_CHAIN and data.only_consumer and (step := step_of(data.producer)):
         parts = (affine.scale, affine.shift, step[1].scale, step[1].shift)
         if math.prod(np.broadcast_shapes(*(part.shape for part in parts))) > max(p.size for p in parts):
             break
