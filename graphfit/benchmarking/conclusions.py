@@ -28,7 +28,10 @@ def conclude(result: BenchResult, budgets: Sequence[Budget]) -> None:
 
 
 def _references(one: Measurement, timed: Sequence[Measurement]) -> list[Measurement]:
-    """The first measurement that differs only in the model, only in the setting, or only in the target."""
+    """The first measurement that differs only in the model, only in the setting, or only in the target.
+
+    An emulator's times are set only against its own.
+    """
     asked = [each for each in timed if not each.is_baseline]
 
     def key(each: Measurement, without: int) -> list[object]:
@@ -38,7 +41,9 @@ def _references(one: Measurement, timed: Sequence[Measurement]) -> list[Measurem
 
     firsts = [next(each for each in asked if key(each, axis) == key(one, axis)) for axis in range(3)]
     alone = [each for each in timed if each.is_baseline and key(each, 2) == key(one, 2)]
-    return [each for each in dict.fromkeys(firsts + alone) if each is not one]
+    return [
+        each for each in dict.fromkeys(firsts + alone) if each is not one and each.emulator == one.emulator
+    ]
 
 
 def difference(one: Measurement, other: Measurement) -> Difference | None:

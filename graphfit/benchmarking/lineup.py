@@ -128,11 +128,7 @@ class Lineup:
         assert model.path is not None
         if isinstance(toolchain, AndroidToolchain):
             if not all(tensor.is_static for tensor in load(model.path).graph.inputs):
-                self._warn(
-                    [
-                        f"{model.name}: over adb, dynamic sizes are the program's defaults; freeze them with `fix`"
-                    ]
-                )
+                self._warn([f"{model.name}: over adb, dynamic sizes take defaults; freeze them with `fix`"])
             else:
                 measurement.inputs = make_workload(model, None, FrameSettings(), False).inputs
             return AndroidRunner(measurement, toolchain, ModelFiles(model.path, model.format), options)

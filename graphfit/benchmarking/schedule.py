@@ -15,6 +15,8 @@ from graphfit.runtimes.waiting import working_on
 
 ROUNDS, FEWEST_ROUNDS = 10, 3
 DEFAULT_FRAMES = 300
+#: A quick model gets more, up to this many, so that a round outlasts the switch between processes.
+MOST_DEFAULT_FRAMES, SHORTEST_ROUND_S = 5000, 0.05
 #: Unless the number of frames is given, a slow measurement stops after about this long.
 DEFAULT_SECONDS = 10.0
 DEFAULT_WARMUP, WARMUP_SECONDS = 10, 2.0
@@ -47,8 +49,18 @@ def interleave(runners: Sequence[Runner], frames: int | None) -> None:
                 continue
             start, keep = time.monotonic(), partial(_keep, runner.measurement.rounds, number)
             with working_on(f"Round {number + 1} of {rounds}: {runner.measurement.label}"):
-                runner.measure(count, UNLIMITED if frames else DEFAULT_SECONDS / ROUNDS, keep)
+                if frames:
+                    runner.measure(count, UNLIMITED, keep)
+                else:
+                    runner.measure(_default_count(runner), DEFAULT_SECONDS / ROUNDS, keep)
             spent[runner] += time.monotonic() - start
+
+
+def _default_count(runner: Runner) -> int:
+    earlier = runner.measurement.rounds[:1]
+    frame_s = float(np.median(durations_ms(earlier[0], "total"))) / 1e3 if earlier else 0
+    wanted = int(SHORTEST_ROUND_S / frame_s) if frame_s and runner.measurement.whole_loop else 0
+    return min(max(wanted, DEFAULT_FRAMES // ROUNDS), MOST_DEFAULT_FRAMES // ROUNDS)
 
 
 def _keep(rounds: list[Array], number: int, rows: Array) -> None:

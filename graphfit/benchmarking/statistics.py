@@ -50,7 +50,7 @@ def summarise(milliseconds: Array) -> Stage:
 
 
 def frame_times_ms(rows: Array) -> Array:
-    """The time from one result to the next, within one unbroken run. Pipelining shortens it, not the total."""
+    """The time from one result to the next, in an unbroken run. Pipelining shortens it, not the total."""
     return np.diff(rows[:, 5]) * 1e3 if len(rows) > 1 else durations_ms(rows, "total")
 
 

@@ -43,7 +43,7 @@ class Sustained:
 
     @property
     def slowdown(self) -> float | None:
-        """The last quarter's median time as a multiple of the first quarter's. None if the run is too short."""
+        """The last quarter's median time as a multiple of the first's. None if the run is too short."""
         if len(self.windows) < FEWEST_WINDOWS:
             return None
         early, late = self._ends([window.p50_ms for window in self.windows])
@@ -60,7 +60,7 @@ class Sustained:
 
     @property
     def clock_drops(self) -> list[str]:
-        """A lowered limit is throttling. A lower clock is only if frames got slower: idle cores slow down too."""
+        """A lowered limit is throttling. A lower clock is only if frames got slower: idle cores slow too."""
         if self.slowdown is None:
             return []
         return self._drops("limit_mhz") or (self._drops("mhz") if self.slowdown > 1 + CHANGE else [])
@@ -85,4 +85,4 @@ class Sustained:
         if self.slowdown > 1 + CHANGE:
             clocks = "no clock fell" if self.windows[0].mhz else "there is no clock sensor to show why"
             return f"slowed: {change}, and {clocks}{warmth}"
-        return f"steady: {change}{warmth}"
+        return f"no slowdown: {change}{warmth}"

@@ -65,7 +65,7 @@ def command(
         bool, typer.Option("--no-baseline", help="Do not time the CPU alone too.")
     ] = False,
     runs: Annotated[
-        int | None, typer.Option(metavar="N", help="Frames to time. Default: 300, or 10 s.")
+        int | None, typer.Option(metavar="N", help="Frames to time. Default: 300 to 5000, within 10 s.")
     ] = None,
     warmup: Annotated[
         int | None, typer.Option(metavar="N", help="Frames before that. Default: 10, or 2 s.")

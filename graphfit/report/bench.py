@@ -70,7 +70,8 @@ def _stage_bars(group: list[Measurement]) -> str:
 
 def _ratio(ratio: Ratio) -> str:
     interval = f" ({ratio.low:.2f} to {ratio.high:.2f})" if ratio.low and ratio.high else ""
-    return f"{ratio.value:.2f}x{interval} {'within the noise' if ratio.within_noise else 'slower' if ratio.value > 1 else 'faster'}"
+    verdict = "within the noise" if ratio.within_noise else "slower" if ratio.value > 1 else "faster"
+    return f"{ratio.value:.2f}x{interval}, {verdict}"
 
 
 def _differences(result: BenchResult) -> list[Block]:
@@ -137,7 +138,8 @@ def _sustained(each: Measurement) -> list[Block]:
     whole = run.stages[each.timed_stages[-1]]
     facts = [
         run.verdict,
-        f"{sum(window.frames for window in run.windows)} frames in {seconds[-1]:.0f} s: p50 {_ms(whole.p50_ms)}, p95 {_ms(whole.p95_ms)}, p99 {_ms(whole.p99_ms)} ms",
+        f"{sum(window.frames for window in run.windows)} frames in {seconds[-1]:.0f} s: "
+        f"p50 {_ms(whole.p50_ms)}, p95 {_ms(whole.p95_ms)}, p99 {_ms(whole.p99_ms)} ms",
     ]
     times = {
         "p50": [window.p50_ms for window in run.windows],

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from graphfit.report.document import Bullets
+from graphfit.report.phrases import some_of
 from graphfit.runtimes import PlacedNode, Placement
+from graphfit.simulate.findings import counted
 
-MOST_GROUPS, MOST_NAMES = 8, 3
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+MOST_GROUPS = 8
 
 
 def summary(placement: Placement | None) -> str:
@@ -27,9 +25,8 @@ def cpu_nodes(nodes: Sequence[PlacedNode]) -> Bullets:
         groups.setdefault(node.op, []).append(node)
     lines = []
     for op, members in sorted(groups.items(), key=lambda group: -len(group[1]))[:MOST_GROUPS]:
-        names = [node.name or "unnamed" for node in members[:MOST_NAMES]]
-        more = f" and {len(members) - MOST_NAMES} more" if len(members) > MOST_NAMES else ""
+        names = some_of([node.name or "unnamed" for node in members])
         reason = next((f": {node.reason}" for node in members if node.reason), "")
-        lines.append(f"{op} ({', '.join(names)}{more}){reason}")
+        lines.append(f"{op} ({names}){reason}")
     rest = len(groups) - MOST_GROUPS
     return Bullets(lines + [f"{counted(rest, 'other operator type')}; --format json lists all"] * (rest > 0))

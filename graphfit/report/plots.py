@@ -49,9 +49,8 @@ def bars(title: str, rows: Sequence[tuple[str, Mapping[str, float], float]]) -> 
         body.append(_text(LEFT + 3, y - 5, label))
         for name, value in parts.items():
             place = f'x="{x:.1f}" y="{y}" width="{value * scale:.1f}" height="16"'
-            body.append(
-                f'<rect {place} fill="{COLOURS[names.index(name)]}"><title>{escape(name)}: {value:.4g}</title></rect>'
-            )
+            tip = f"<title>{escape(name)}: {value:.4g}</title>"
+            body.append(f'<rect {place} fill="{COLOURS[names.index(name)]}">{tip}</rect>')
             x += value * scale
         body.append(_rule(LEFT + mark * scale, y - 2, LEFT + mark * scale, y + 18, "currentColor"))
     return _chart(title, names, bottom + 20, body)

@@ -1,7 +1,8 @@
 """The text form of `validate`'s result."""
 
 from graphfit.report.document import Block, Bullets, Heading, Table, as_text
-from graphfit.report.placements import counted, cpu_nodes, summary
+from graphfit.report.placements import cpu_nodes, summary
+from graphfit.simulate.findings import counted
 from graphfit.validation.metrics import BEST_SQNR_DB, OutputError
 from graphfit.validation.result import ValidateResult
 

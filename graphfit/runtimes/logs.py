@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from graphfit.errors import first_line
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+RKNN_ENDS = ("InputOperator", "OutputOperator")
 RKNN_UNITS = ("NPU", "CPU", "GPU")
 
 
@@ -63,7 +64,7 @@ class RknnLayer:
     microseconds: float | None
 
 
-def rknn_layers(log: str) -> list[RknnLayer]:
+def rknn_layers(log: str, with_ends: bool = False) -> list[RknnLayer]:
     """The rows of the last layer table, from the compiler or from `eval_perf` on a board."""
     layers: list[RknnLayer] = []
     timed = False
@@ -73,7 +74,7 @@ def rknn_layers(log: str) -> list[RknnLayer]:
             layers, timed = [], "Time(us)" in words
         elif len(words) > 4 and words[0].isdecimal() and words[3] in RKNN_UNITS:
             layers.append(_rknn_layer(words, timed))
-    return [layer for layer in layers if layer.op not in ("InputOperator", "OutputOperator")]
+    return [layer for layer in layers if with_ends or layer.op not in RKNN_ENDS]
 
 
 def _rknn_layer(words: list[str], timed: bool) -> RknnLayer:

@@ -1,0 +1,56 @@
+"""Read where a model really ran from a log, profile or trace that exists already."""
+
+from pathlib import Path
+
+from graphfit.errors import InputError
+from graphfit.evidence.matching import differences, name_nodes
+from graphfit.evidence.reading import read_evidence
+from graphfit.evidence.result import InspectResult
+from graphfit.files import StrPath
+from graphfit.formats import load
+from graphfit.runtimes.targets import load_target
+from graphfit.shapes import ShapeArguments
+from graphfit.validation.prediction import predict
+
+
+def inspect(
+    log: StrPath,
+    model: StrPath | None = None,
+    *,
+    target: StrPath | None = None,
+    shapes: ShapeArguments | None = None,
+    save_costs: StrPath | None = None,
+) -> InspectResult:
+    """With `model`, also set the log against the prediction for `target` (default: the one in the log).
+
+    `save_costs` is a profile to write the measured cost of a crossing to.
+    """
+    evidence = read_evidence(Path(log))
+    result = InspectResult(str(log), evidence)
+    loaded = None if model is None else load(model, shapes)
+    if loaded and evidence.format not in (None, loaded.format):
+        raise InputError(f"{log} is from a run of {evidence.format}, and {model} is {loaded.format}")
+    format = loaded.format if loaded else evidence.format or "onnx"
+    chosen = target or (evidence.target if loaded or save_costs else None)
+    profile = load_target(chosen, format) if chosen else None
+    result.target = profile.name if profile else None
+    if evidence.partitions == 0 and (evidence.accelerator or profile) and result.target != "cpu":
+        result.failures.append("the accelerator took nothing, and the whole model ran on the CPU")
+    if loaded:
+        result.predicted = predict(loaded, profile) if profile else None
+        name_nodes(evidence, loaded, result.predicted)
+        if result.predicted:
+            worse, result.differences = differences(evidence, result.predicted)
+            result.failures += worse
+        elif profile is None:
+            evidence.notes.append("the log points to no target; give --target to compare with a prediction")
+    if save_costs is not None:
+        from graphfit.evidence.costs import save_cost
+
+        if evidence.crossing is None:
+            raise InputError(
+                f"{log}: no crossing is timed in it; that takes a profile with copies or several partitions"
+            )
+        save_cost(Path(save_costs), evidence.crossing, profile, Path(log).name)
+        result.saved = str(save_costs)
+    return result

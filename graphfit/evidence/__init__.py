@@ -1,0 +1,1 @@
+"""Read what runtimes leave behind: logs, profiles and traces."""
