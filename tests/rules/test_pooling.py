@@ -24,7 +24,10 @@ def test_other_ranks_become_2d():
 
 def test_an_average_is_a_conv():
     holds(
-        "average-pool-to-conv", partial(any_pool, ops=["AveragePool"]), share=0.8, then=lacks("AveragePool")
+        "average-pool-to-conv",
+        partial(any_pool, ops=["AveragePool"], ranks=(1, 2)),
+        share=0.8,
+        then=lacks("AveragePool"),
     )
 
 

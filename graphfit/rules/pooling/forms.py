@@ -58,9 +58,12 @@ def average_pool_to_conv(pool: Node, build: Builder) -> Proposal:
 
     That covers dilation and ceil_mode. Where padding is not counted, a constant map corrects the border.
 
-    It does not apply to dynamic sizes, or to float16 kernels so large that the weight would underflow.
+    It does not apply to dynamic sizes, or to float16 kernels so large that the weight would underflow. A 3-D
+    pool is cheaper as 2-D ones, so pool-as-2d comes first.
     """
     sweeps, data = sweeps_of(pool), pool.inputs[0]
+    if len(sweeps) > 2:
+        return None
     kernel = [sweep.kernel for sweep in sweeps]
     if 1 / math.prod(kernel) < np.finfo(data.dtype).tiny:
         return Skip(f"1 / {math.prod(kernel)} does not fit in {data.type_name}")
