@@ -3,7 +3,7 @@
     python examples/camera_model.py camera.onnx
 
 It takes NHWC pixels with a dynamic batch and normalises them in the graph. An encoder with BatchNorm
-feeds a gate, and a decoder upsamples again. The gate's activation and the decoder's resize are ones
+feeds a gate, and a decoder upsamples again. The gate's Softsign and the decoder's Mish are activations
 that NPUs refuse, so the model keeps its islands even once its shapes are frozen. The weights are
 seeded noise: the graph is realistic, and the masks mean nothing.
 """
@@ -71,8 +71,9 @@ def camera_model() -> onnx.ModelProto:
     x = net.block("down/pointwise", x, (32, 16, 1))
     gate = net.add("gate/softsign", "Softsign", net.conv("gate/conv", x, (32, 32, 1)))
     x = net.block("context", net.add("gate/apply", "Mul", x, gate), (16, 32, 3))
-    x = net.upsample_like("decoder/resize", x, skip, mode="nearest", nearest_mode="ceil")
-    x = net.block("decoder/fuse", net.add("decoder/join", "Concat", x, skip, axis=1), (16, 32, 3))
+    x = net.upsample_like("decoder/resize", x, skip, mode="linear")
+    x = net.conv("decoder/fuse", net.add("decoder/join", "Concat", x, skip, axis=1), (16, 32, 3))
+    x = net.add("decoder/mish", "Mish", x)
     x = net.add("head/nhwc", "Transpose", net.conv("head/conv", x, (CLASSES, 16, 1)), perm=[0, 2, 3, 1])
     net.add("masks", "Softmax", x, axis=-1)
     frame = helper.make_tensor_value_info("frame", TensorProto.FLOAT, ["batch", SIZE, SIZE, 3])
@@ -80,7 +81,7 @@ def camera_model() -> onnx.ModelProto:
         "masks", TensorProto.FLOAT, ["batch", SIZE // 2, SIZE // 2, CLASSES]
     )
     graph = helper.make_graph(net.nodes, "camera", [frame], [masks], net.weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
 
 
 if __name__ == "__main__":

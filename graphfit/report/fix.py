@@ -41,7 +41,8 @@ def _evidence(result: FixResult) -> str:
         worst = max((error.relative for error in result.errors), default=0.0)
         return f"against the original on the CPU: the outputs differ by at most {worst:.2g} of their peak."
     errors = "; ".join(
-        f"{error.name} by up to {error.max_abs:.3g} ({error.relative:.2%} of its peak, cosine {error.cosine:.5f})"
+        f"{error.name} by up to {error.max_abs:.3g} "
+        f"({error.relative:.2%} of its peak, cosine {error.cosine:.5f})"
         for error in result.errors
     )
     return f"within the error limit. Approximate rules change the results: {errors}."

@@ -60,7 +60,7 @@ class Search:
 
     def run(self) -> None:
         """Exact rules as far as they go, and then approximate ones, if given, on what is still refused."""
-        first, work = self.standing, self.ledger.running_work()
+        first, before = self.standing, self._outcome()
         # Plain gains first: there is no point in curing a node that can be dropped.
         self._round(depth=0)
         self._settle()
@@ -68,9 +68,12 @@ class Search:
             self.mover.approximate = True
             self._settle()
         is_changed_anyway = self.start > 0 or bool(self.editor.model.frozen)
-        if not is_changed_anyway and (self.standing.ranks, self.ledger.running_work()) == (first.ranks, work):
+        if not is_changed_anyway and self._outcome() == before:
             self.editor.journal.seek(self.start)  # Only folding that the runtime does by itself.
             self.standing = first
+
+    def _outcome(self) -> tuple[object, ...]:
+        return self.standing.ranks, self.ledger.total.penalty, self.ledger.running_work()
 
     def _settle(self) -> None:
         for _ in range(MOST_ROUNDS):
