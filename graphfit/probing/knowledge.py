@@ -9,7 +9,7 @@ from typing import Any
 from graphfit.probing.cases import Case, Outcome
 from graphfit.probing.choices import Knob
 from graphfit.probing.conditions import Row, Table
-from graphfit.probing.learning import Cause, learn, only_explained_by
+from graphfit.probing.learning import Cause, by_use, learn, only_explained_by
 from graphfit.probing.limits import Data, as_limit, joined
 
 TELLING = (Outcome.ACCEPTED, Outcome.REFUSED, Outcome.FAILS)
@@ -92,6 +92,9 @@ class Knowledge:
         for outcome, causes in self.causes.items():
             causes[:] = [cause for cause in causes if cause not in doubtful]
             fails = outcome is Outcome.FAILS
+            causes[:] = [
+                part for cause in causes for part in by_use(self._table, cause, self._cases(outcome))
+            ]
             effect = {"effect": "fail"} if fails else {}
             limits += [
                 as_limit(self._table, cause, accepted, self._cases(outcome), fails) | effect

@@ -19,7 +19,7 @@ MOST_CONDITIONS = 5
 BEAM = 10
 FINALISTS = 8
 # A cause that costs one more must explain this much more, as a logarithm, to be preferred.
-COST_WEIGHT = 0.3
+COST_WEIGHT = 0.55
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,19 @@ def only_explained_by(cause: Cause, causes: Sequence[Cause]) -> int:
         if other is not cause:
             cases &= ~other.cases
     return cases
+
+
+def by_use(table: Table, cause: Cause, wanted: int) -> list[Cause]:
+    """A cause that is only about a type, apart for float and quantised use: int8 is not the same in both."""
+    column = table.columns.get("quantized")
+    if (
+        column is None
+        or len(column.holders) < 2
+        or not all(c.fact.endswith(".type") for c in cause.conditions)
+    ):
+        return [cause]
+    uses = (condition for condition in column.conditions() if condition.cases & cause.cases & wanted)
+    return [Cause((*cause.conditions, use), cause.cases & use.cases) for use in uses]
 
 
 def _worth(cause: Cause, left: int) -> float:

@@ -47,8 +47,8 @@ class OnnxCases(Cases):
         # Protocol buffers that are laid end to end parse as one, with their lists joined.
         model.graph.ParseFromString(b"".join(case.data for case in cases))
         model.graph.name = "probe"
-        if any(node.domain for node in model.graph.node):
-            model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        domains = {node.domain for node in model.graph.node} - {""}
+        model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
         return bytes(model.SerializeToString())
 
     def is_valid(self, case: Case) -> bool:

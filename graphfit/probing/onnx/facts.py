@@ -20,7 +20,7 @@ GENERAL: Costs = {
     "tensors.type": 1.0,
     "output0.type": 1.1,
     "output0.rank": 1.1,
-    "version": 1.0,
+    "version": 0.9,
     "input_count": 1.3,
     "output_count": 1.2,
     "activations.type.uniform": 1.2,

@@ -24,7 +24,7 @@ PLAIN_TYPES = (
 QDQ_TYPES = ("qdq-uint8", "qdq-int8", "qdq-uint16", "qdq-int16")
 SCHEMA_TYPE_NAMES = {"float32": "float", "float64": "double"}
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
-LARGEST_SIZE = 20_000
+USUAL_SIZES, LARGEST_SIZE = 64, 20_000
 LARGEST_CONSTANT = 1 << 22
 
 
@@ -150,7 +150,12 @@ class Sketch:
             dims.insert(0, self.size("channels", 4, 1, 3, 0, 16, cap=cap))
         if rank > 1:
             dims.insert(0, self.size("batch", 1, 2, cap=min(cap, 300)))
-        return tuple(dims)
+        # Beside a size that is being bisected the others are small, or each compile would take seconds.
+        return (
+            tuple(size if size > USUAL_SIZES else min(size, 2) for size in dims)
+            if max(dims) > USUAL_SIZES
+            else tuple(dims)
+        )
 
     def axis(self, rank: int, usual: int = -1, name: str = "axis") -> int:
         require(rank > 0)

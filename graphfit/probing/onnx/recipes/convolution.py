@@ -9,11 +9,13 @@ from graphfit.probing.onnx.sketch import Call, Dims, Sketch, recipe
 
 LARGEST_WINDOW = 300
 LARGEST_STEP = 70
+LARGEST_ON_ALL_AXES = 16
 
 
 def _per_axis(s: Sketch, name: str, axes: int, *options: int, cap: int) -> list[int]:
     value = s.size(name, *options, cap=cap)
-    where = s.pick(f"{name} on", "all", "first", "last") if value > 1 and axes > 1 else "all"
+    places = ("all", "first", "last") if value <= LARGEST_ON_ALL_AXES else ("last", "first")
+    where = s.pick(f"{name} on", *places) if value > 1 and axes > 1 else "all"
     chosen = {"all": range(axes), "first": [0], "last": [axes - 1]}[where]
     return [value if axis in chosen else 1 for axis in range(axes)]
 
@@ -25,7 +27,7 @@ def window(s: Sketch, transposed: bool = False) -> tuple[Dims, dict[str, Any]]:
     axes = len(shape) - 2
     kernel = _per_axis(s, "kernel", axes, 3, 1, 2, 5, 7, cap=LARGEST_WINDOW)
     settings: dict[str, Any] = {"kernel_shape": kernel}
-    settings["strides"] = _per_axis(s, "stride", axes, 1, 2, 3, 4, cap=LARGEST_STEP)
+    settings["strides"] = _per_axis(s, "stride", axes, 1 + ("Pool" in s.op), 1, 2, 3, 4, cap=LARGEST_STEP)
     dilations = [1] * axes
     if s.has("dilations"):
         dilations = settings["dilations"] = _per_axis(s, "dilation", axes, 1, 2, 3, cap=LARGEST_STEP)
@@ -51,7 +53,7 @@ def filters(s: Sketch, shape: Dims, settings: dict[str, Any]) -> tuple[Dims, int
     group = {"none": 1, "two": 2}.get(grouping, channels)
     require(channels % group == 0)
     features = {"depthwise": channels, "multiplier": 2 * channels}.get(grouping)
-    features = features or s.size("features", 6, 1, 16, cap=20_000)
+    features = features or s.size("features", 6, 1, 16, cap=9000)
     require(features % group == 0)
     settings["group"] = group
     kernel = settings["kernel_shape"]

@@ -81,6 +81,13 @@ def one_hot(s: Sketch) -> Call:
     return s.call(indices, depth, values, axis=s.axis(len(indices.shape) + 1))
 
 
+@recipe("ai.onnx.ml.ArrayFeatureExtractor")
+def select_features(s: Sketch) -> Call:
+    s.use_types("float32", "int32", "int64", "float64", qdq=False)
+    shape = s.shape(2, 3, 4, cap=64)
+    return s.call(s.data(shape), s.setting("indices", [0, 0]), results=[s.data((*shape[:-1], 2))])
+
+
 @recipe("Compress")
 def compress(s: Sketch) -> Call:
     return s.call(s.data((3, 4)), s.setting("condition", [1, 0, 1], "bool"), **s.option("axis", 0, 1))

@@ -149,9 +149,9 @@ def pad(s: Sketch) -> Call:
     mode = s.pick("mode", *modes, pivots=("reflect", "edge"))
     places = {"spatial": range(rank)[-2:], "last": [rank - 1], "first": [0], "channel": [1 % rank]}
     axes = list((places | {"all": range(rank)})[s.pick("padded axes", *places, "all")])
-    amount = s.size("amount", 1, 2, 7, 8, -1, cap=300)
+    amount = s.size("amount", 1, 2, 7, 8, -1, -3, cap=300)
     before, after = s.pick("sides", (1, 1), (0, 1), (1, 0), (1, -1))
-    require(all(shape[axis] + amount * (before + after) > 0 for axis in axes))
+    require(all(shape[axis] + amount * (before + after) >= 0 for axis in axes))
     listed = axes if s.has("axes") and s.flag("has axes") else None
     pads = [amount * side * (axis in axes) for side in (before, after) for axis in listed or range(rank)]
     fill = s.pick("fill", None, 0, 1)

@@ -15,7 +15,9 @@ def reduce(s: Sketch) -> Call:
     rank = len(shape)
     fitting = [axes for axes in AXES if all(-rank <= axis < rank for axis in axes)]
     as_input = s.has("noop_with_empty_axes")
-    axes = s.pick("axes", *fitting, None, tuple(range(rank)) or None, *([()] if as_input else []))
+    axes = s.pick(
+        "axes", *fitting, None, tuple(range(rank)) or None, *([()] if as_input else []), pivots=((), None)
+    )
     if axes and s.version < 11:
         axes = tuple(axis % rank for axis in axes)
     return s.call(s.data(shape), axes=axes, **s.options(keepdims=(0,), noop_with_empty_axes=(1,)))
