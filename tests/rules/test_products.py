@@ -124,7 +124,7 @@ def test_quantized_embeddings():
     text = "(int64[3] x0) => (float[3,4] y) { rows = Gather(table, x0) y = DequantizeLinear(rows, s, z) }"
     model, ids = parse(text, constants), np.array([5, 0, -2])
     applied = apply_rule(RULES["dequantize-table"], model)
-    assert applied.ops == ["Gather"]
+    assert applied.ops == ["DequantizeLinear", "Gather"]
     np.testing.assert_array_equal(run(applied.model, ids), run(model, ids))
     per_column = {"s": np.float32([1, 2, 3, 4]), "z": np.zeros(4, np.uint8)}
     assert declines("dequantize-table", parse(text, constants | per_column))

@@ -60,16 +60,10 @@ def retyped(region: list[Node], dtype: DTypeLike, build: Builder) -> Replace | N
 
     def entering(tensor: Tensor) -> Tensor:
         if tensor not in narrow:
-            if tensor.is_constant:
-                narrow[tensor] = build.constant(tensor.array().astype(dtype))
-            else:
-                cast = tensor.made_by("Cast")
-                direct = (
-                    cast
-                    and cast.inputs[0].dtype is not None
-                    and np.can_cast(cast.inputs[0].dtype, tensor.type_name)
-                )
-                narrow[tensor] = Term(build, cast.inputs[0] if cast and direct else tensor).cast(dtype).tensor
+            cast = None if tensor.is_constant else tensor.made_by("Cast")
+            before = cast.inputs[0] if cast else tensor
+            widened = before.dtype is not None and np.can_cast(before.dtype, tensor.type_name)
+            narrow[tensor] = Term(build, before if widened else tensor).cast(dtype).tensor
         return narrow[tensor]
 
     for node in region:

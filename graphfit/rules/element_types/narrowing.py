@@ -9,6 +9,7 @@ from graphfit.rules._terms import FLOAT16_WHOLE_NUMBERS
 from graphfit.rules.element_types._regions import CHOOSING, operands, region_around, retyped
 from graphfit.rules.element_types.casts import survives
 
+MAX_WIDENED = 1 << 16
 WHOLE = CHOOSING | {"Add", "CumSum", "Mul", "ReduceSum", "Sign", "Sub"}
 INTEGER = WHOLE | {"Div", "Mod"}
 FLOAT = WHOLE | {"Cos", "Div", "Erf", "Exp", "Gemm", "Log", "MatMul", "Pow", "Reciprocal", "ReduceMean"}
@@ -39,6 +40,8 @@ def integers_as_floats(node: Node, build: Builder) -> Proposal:
     dtype, ranges = operands(node)[0].dtype, Ranges()
     if dtype is None or dtype.kind not in "biu":
         return None
+    if any(tensor.is_constant and tensor.size > MAX_WIDENED for tensor in operands(node)):
+        return Skip("its weights would grow as floats")
     limit = FLOAT16_WHOLE_NUMBERS
     region = region_around(node, WHOLE, lambda tensor: ranges(tensor).within(-limit, limit))
     return retyped(region, np.float32, build) if region else Skip(f"its values may exceed {limit}")

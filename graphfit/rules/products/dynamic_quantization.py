@@ -109,18 +109,13 @@ def drop_dynamic_quantization(product: Node, build: Builder) -> Proposal:
 
 @rule("dequantize-table", root="DequantizeLinear", cures_only=True)
 def dequantize_table(node: Node, build: Builder) -> Proposal:
-    """Look embeddings up in a table of floats, instead of dequantising rows of a table of 8-bit integers.
+    """Dequantise a constant table before a Gather looks rows up in it, instead of the rows afterwards.
 
-    The table becomes four times as large. It must have one scale, and no other reader.
+    The file keeps the table as integers, like any other quantised weight. It must have one scale.
     """
-    gather, scale, zero_point = node.inputs[0].made_by("Gather"), node.inputs[1], node.input(2)
-    if gather is None or gather.inputs[0].type_name not in ("int8", "uint8") or scale.size != 1:
+    gather = node.inputs[0].made_by("Gather")
+    if gather is None or not gather.inputs[0].is_constant:
         return None
-    table = gather.inputs[0]
-    if table.only_consumer is not gather or scale.dtype != node.output.dtype:
-        return None
-    offset = zero_point.scalar() if zero_point else 0
-    if offset is None:
-        return None
-    floats = (table.array().astype(np.float32) - np.float32(offset)) * scale.array().item()
-    return build.again(gather, build.constant(floats, scale.dtype), gather.inputs[1])
+    if not all(tensor.is_constant and tensor.size == 1 for tensor in node.inputs[1:] if tensor):
+        return Skip("it has more than one scale")
+    return build.again(gather, build.again(node, gather.inputs[0], *node.inputs[1:]), gather.inputs[1])
