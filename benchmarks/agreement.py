@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -32,7 +32,7 @@ COLUMNS = (
 class Verdict:
     loads: bool
     partitions: int = 0
-    names: frozenset[str] = frozenset()
+    nodes: Counter[str] = field(default_factory=Counter)  # By name, or by operator if the runtime made it.
     ops: frozenset[str] = frozenset()
 
     @property
@@ -46,8 +46,7 @@ EVERYTHING_SUPPORTED = Verdict(loads=True, partitions=1)
 def real_verdict(placement: Placement) -> Verdict:
     if not placement.loads:
         return Verdict(loads=False)
-    names = frozenset(node.name for node in placement.cpu if not node.inserted)
-    return Verdict(True, placement.partitions, names, frozenset(node.op for node in placement.cpu))
+    return _verdict(placement.partitions, [(node.name, node.op, node.inserted) for node in placement.cpu])
 
 
 def predicted_verdict(path: Path, profile: Profile) -> Verdict:
@@ -57,8 +56,13 @@ def predicted_verdict(path: Path, profile: Profile) -> Verdict:
         return Verdict(loads=False)
     if not result.loads:
         return Verdict(loads=False)
-    names, ops = frozenset(each.name for each in result.cpu), frozenset(each.op for each in result.cpu)
-    return Verdict(True, len(result.partitions), names, ops)
+    return _verdict(len(result.partitions), [(each.name, each.op, each.is_added) for each in result.cpu])
+
+
+def _verdict(partitions: int, cpu: list[tuple[str, str, bool]]) -> Verdict:
+    nodes = Counter({name for name, _, is_added in cpu if not is_added})
+    nodes.update(f"+{op}" for _, op, is_added in cpu if is_added)
+    return Verdict(True, partitions, nodes, frozenset(op for _, op, _ in cpu))
 
 
 def tally(real: Verdict, predicted: Verdict) -> Counter[str]:
@@ -68,8 +72,12 @@ def tally(real: Verdict, predicted: Verdict) -> Counter[str]:
         counts[f"{prefix}partitions"] = (real.loads, real.partitions) == (guess.loads, guess.partitions)
         counts[f"{prefix}types"] = real.loads and guess.loads and real.ops == guess.ops
     if real.loads:
-        counts |= {"compiled": 1, "split": real.partitions > 1, "right": len(real.names & predicted.names)}
-        counts |= {"real": len(real.names), "predicted": len(predicted.names)}
+        counts |= {
+            "compiled": 1,
+            "split": real.partitions > 1,
+            "right": (real.nodes & predicted.nodes).total(),
+        }
+        counts |= {"real": real.nodes.total(), "predicted": predicted.nodes.total()}
         counts["missed"] = real.partitions > 1 and predicted.loads and predicted.partitions == 1
     return Counter({key: int(value) for key, value in counts.items()})
 
@@ -91,7 +99,7 @@ def describe_miss(path: Path, placement: Placement, predicted: Verdict) -> str:
         return f"{path}: really refused: {(placement.error or '')[:200]}"
     if not predicted.loads:
         return f"{path}: wrongly refused; really {real.partitions} / {sorted(real.ops)}"
-    missed, extra = sorted(real.names - predicted.names), sorted(predicted.names - real.names)
+    missed, extra = sorted(real.nodes - predicted.nodes), sorted(predicted.nodes - real.nodes)
     return (
         f"{path}: {real.partitions} partitions, predicted {predicted.partitions}; "
         f"missed {len(missed)} {missed[:4]} {sorted(real.ops - predicted.ops)}; "

@@ -23,6 +23,13 @@ class Chooser:
 
     def choose(self, node: Node, verdict: list[Refusal] | None = None) -> str | list[Refusal]:
         refusals = self._support.refusals(node) if verdict is None else verdict
+        if node.subgraphs and not refusals:
+            refusals = [
+                refusal
+                for inner in node.nested()
+                if not inner.is_constant
+                for refusal in self._support.refusals(inner)
+            ]
         if refusals or not self._devices:
             return refusals or self._profile.device
         is_quantized = quantized(node)
@@ -56,10 +63,11 @@ class Assignment:
 def assign(plan: Plan, blocker: Refusal | None) -> Assignment:
     chooser = Chooser(plan.profile, plan.support)
     result = Assignment(graphs=list(plan.graphs))
+    closed: dict[Graph, Refusal] = {}
     for graph in result.graphs:
         stopped = _stopped(graph, plan.profile)
         for step in graph.nodes:
-            forced = blocker or stopped.get(step)
+            forced = blocker or closed.get(graph) or stopped.get(step)
             choice = (
                 [forced] if forced else chooser.choose(plan.views.get(step, step), plan.verdicts.get(step))
             )
@@ -67,7 +75,12 @@ def assign(plan: Plan, blocker: Refusal | None) -> Assignment:
                 result.devices[step] = choice
                 continue
             result.refusals[step] = choice
-            if plan.profile.runtime.enters_subgraphs:
+            if step.subgraphs and not plan.profile.runtime.enters_subgraphs:
+                note = f"{plan.profile.name} takes nothing inside a subgraph of {step.op}"
+                refusal = Refusal("runtime", plan.profile.name, "", note=note)
+                closed.update(dict.fromkeys(step.subgraphs.values(), closed.get(graph, refusal)))
+            # LiteRT reports on one subgraph at a time, and ONNX Runtime on the model as a whole.
+            if plan.profile.runtime.enters_subgraphs or plan.profile.format == "onnx":
                 result.graphs += step.subgraphs.values()
     return result
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphfit.graph import Graph, Node, Tensor, Unknown
-from graphfit.profiles import Profile
+from graphfit.simulate.plan import Plan
 
 NATIVE_LAYOUT = {"onnx": "NCHW", "tflite": "NHWC"}
 
@@ -49,9 +49,9 @@ def crossing_tensors(
 
 
 def find_crossings(
-    graphs: Sequence[Graph], index_of: Mapping[Node, int], precisions: Sequence[str | None], profile: Profile
+    graphs: Sequence[Graph], index_of: Mapping[Node, int], precisions: Sequence[str | None], plan: Plan
 ) -> list[Crossing]:
-    relaid = in_device_layout(index_of, profile)
+    profile, relaid = plan.profile, in_device_layout(index_of, plan)
     native = NATIVE_LAYOUT[profile.format]
     crossings = []
     for tensor, source, destination, is_interface in crossing_tensors(graphs, index_of):
@@ -66,11 +66,12 @@ def find_crossings(
     return crossings
 
 
-def in_device_layout(index_of: Mapping[Node, int], profile: Profile) -> set[tuple[Tensor, int | None]]:
+def in_device_layout(index_of: Mapping[Node, int], plan: Plan) -> set[tuple[Tensor, int | None]]:
     """The feature maps that each partition holds in the device's layout.
 
     Those are the ones next to a layout-sensitive operator, and what reaches them with its rank unchanged.
     """
+    profile, inserted = plan.profile, plan.inserted
     if profile.layout in (None, NATIVE_LAYOUT[profile.format]):
         return set()
     sensitive = set(profile.runtime.layout_sensitive)
@@ -86,7 +87,7 @@ def in_device_layout(index_of: Mapping[Node, int], profile: Profile) -> set[tupl
             relaid.add((tensor, index))
             for other in (tensor.producer, *tensor.consumers):
                 is_inside = other is not None and index_of.get(other) == index and other not in visited
-                if is_inside and other is not None and other.kind not in ("Transpose", "Reshape"):
+                if is_inside and other and (other in inserted or other.kind not in ("Transpose", "Reshape")):
                     visited.add(other)
                     pending.append(other)
     return relaid

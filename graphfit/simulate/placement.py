@@ -26,7 +26,7 @@ class Partition:
     steps: list[Node] = field(repr=False)
 
     def __str__(self) -> str:
-        ops = [node.op_type for node in self.nodes]
+        ops = [node.op_type for node in self.nodes or self.steps]
         shown = ops if len(ops) <= 8 else [*ops[:6], f"... {len(ops) - 7} more", ops[-1]]
         return f"Subgraph {self.index}: [{', '.join(shown)}] -> {self.device}"
 
@@ -37,6 +37,7 @@ class CpuNode:
     op: str  # As the runtime has it, which after a fusion may not be the user's operator.
     place: Place
     refusals: list[Refusal]
+    is_added: bool  # The runtime made it because of `node`, or as a part of it.
     step: Node = field(repr=False)
 
     @property
@@ -106,11 +107,12 @@ class Outline:
     def cpu(self) -> list[CpuNode]:
         found: dict[Node, CpuNode] = {}
         for step, place in self.places.items():
-            first, *others = self.plan.listed[step]
-            op = first.op_type if others or step in self.plan.late else step.op_type
-            found.setdefault(first, CpuNode(first, op, place, self.refusals[step], step))
-            for node in others:
-                found.setdefault(node, CpuNode(node, node.op_type, place, self.refusals[step], step))
+            nodes = self.plan.listed[step]
+            is_added = step in self.plan.late or step in self.plan.inserted
+            for node in nodes:
+                op = step.op_type if len(nodes) == 1 else node.op_type
+                entry = CpuNode(node, op, place, self.refusals[step], is_added, step)
+                found.setdefault(step if is_added else node, entry)
         return list(found.values())
 
     @cached_property
@@ -142,6 +144,8 @@ class Outline:
         return sum(size_of(tensor) or 0 for tensor, _, _, is_interface in found if not is_interface)
 
     def nodes_of(self, step: Node) -> list[Node]:
+        if step in self.plan.inserted:
+            return [node for node in self.plan.listed[step] if node.op == step.op]
         return self.plan.listed[step] + self.plan.absorbed.get(step, [])
 
     def float_type(self, device: str) -> str | None:

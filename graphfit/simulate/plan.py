@@ -13,6 +13,8 @@ from graphfit.simulate.expansion import forget_computed_shapes
 from graphfit.simulate.folding import folds
 from graphfit.simulate.lowerings import LOWERINGS, Context, Lowered, Lowering, like
 
+SPACING = 4  # Between the steps' places in the order, which leaves room to insert others.
+
 
 class Plan:
     """Its nodes are called steps, to tell them from the user's nodes that they stand for."""
@@ -26,13 +28,21 @@ class Plan:
         self.verdicts: dict[Node, list[Refusal]] = {}  # Where a lowering has decided.
         self.views: dict[Node, Node] = {}  # What the profile is asked about, if not the step itself.
         self.late: dict[Node, int] = {}  # Steps of an expanded definition: how many rounds late they come.
+        self.inserted: set[Node] = (
+            set()
+        )  # Steps of the runtime's own, listed under the node that caused them.
         self._copies: dict[Tensor, Tensor] = {}
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
         self._count = 0
         self._extra: set[Node] = set()  # Steps whose nodes another step has already counted.
         self.graphs = [self._copy_graph(graph, None) for graph in model.graphs]
         for name in profile.runtime.lowerings:
-            self._sweep(LOWERINGS.named(name, profile, "runtime.lowerings"))
+            lowering = LOWERINGS.named(name, profile, "runtime.lowerings")
+            if isinstance(lowering, Lowering):
+                self._sweep(lowering)
+                continue
+            for graph in self.graphs:
+                lowering(self, graph)
 
     def walk(self) -> Iterator[Node]:
         for graph in self.graphs:
@@ -97,7 +107,7 @@ class Plan:
                 step.subgraphs = {
                     key: self._copy_graph(inner, graph) for key, inner in node.subgraphs.items()
                 }
-            self._count += 1
+            self._count += SPACING
             step.order = self._count
             self._add(step, [owner or node])
             if late:
@@ -141,9 +151,9 @@ class Plan:
         absorbed = [node for step in change.nodes for node in self.absorbed.get(step, ())]
         listed = members if change.is_group else self.listed[first]
         for step in change.nodes:
-            self._remove(step)
+            self.remove(step)
         for old, new in zip(first.outputs, change.forward, strict=False):
-            self._forward(old, new)
+            self.forward(old, new)
         for step in change.into:
             self._add(step, listed)
             if change.refusals is not None:
@@ -157,22 +167,37 @@ class Plan:
             self.absorbed[main] = absorbed + members[len(listed) :]
             self._extra.update(step for step in change.into if step is not main)
         for step in change.shared:
-            if self._is_unread(step):
-                self._remove(step)
+            self.remove_if_unread(step)
         pending = list(change.unread)
         while pending:
             if self._is_unread(step := pending.pop()):
-                self._remove(step)
+                self.remove(step)
                 pending += [tensor.producer for tensor in step.inputs if tensor.producer]
 
     def _is_unread(self, step: Node) -> bool:
         return step in self.listed and not any(out.consumers or out.is_output for out in step.outputs)
 
-    def _remove(self, step: Node) -> None:
+    def insert(self, step: Node, origin: Node, order: int) -> None:
+        step.name, step.order = origin.name, order
+        self._add(step, [origin])
+        self.inserted.add(step)
+        self._extra.add(step)
+
+    def rewire(self, step: Node, index: int, tensor: Tensor) -> None:
+        old, step.inputs[index] = step.inputs[index], tensor
+        if old not in step.inputs:
+            old.consumers.pop(step, None)
+        tensor.consumers[step] = None
+
+    def remove_if_unread(self, step: Node) -> None:
+        if self._is_unread(step):
+            self.remove(step)
+
+    def remove(self, step: Node) -> None:
         step.graph.remove(step)
         del self.listed[step]
 
-    def _forward(self, old: Tensor, new: Tensor) -> None:
+    def forward(self, old: Tensor, new: Tensor) -> None:
         for reader in old.consumers:
             reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
             new.consumers[reader] = None

@@ -43,7 +43,7 @@ class Simulation(Outline):
     @cached_property
     def crossings(self) -> list[Crossing]:
         precisions = [self.float_type(partition.device) for partition in self.partitions]
-        return find_crossings(self.assignment.graphs, self.index_of, precisions, self.profile)
+        return find_crossings(self.assignment.graphs, self.index_of, precisions, self.plan)
 
     @cached_property
     def accelerator_nodes(self) -> int:

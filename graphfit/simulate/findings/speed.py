@@ -69,7 +69,7 @@ def broken_fusion(simulation: Simulation) -> Detected:
         if step.op in FUSES and step.attrs.get("fused_activation_function", "NONE") == "NONE":
             passed, reader = [], step.output.only_consumer
             while reader is not None and {reader.kind, reader.op} & set(REARRANGES) and len(passed) < 4:
-                passed.append(reader.op_type)
+                passed += [] if reader in simulation.plan.inserted else [reader.op_type]
                 reader = reader.output.only_consumer
             if reader is None or reader.op not in FUSED or len(simulation.plan.listed[reader]) > 1:
                 continue
@@ -92,7 +92,7 @@ def layout_change(simulation: Simulation) -> Detected:
     edges = [crossing for crossing in simulation.crossings if crossing.layout_change]
     inside = [
         tensor
-        for tensor, index in in_device_layout(simulation.index_of, simulation.profile)
+        for tensor, index in in_device_layout(simulation.index_of, simulation.plan)
         if any(
             step and step.kind == "Reshape" and simulation.index_of.get(step) == index
             for step in (tensor.producer, *tensor.consumers)

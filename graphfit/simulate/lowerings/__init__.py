@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphfit.graph import Node, Tensor, Unknown
+from graphfit.graph import Graph, Node, Tensor, Unknown
 from graphfit.profiles import Profile, Refusal, Support
 from graphfit.profiles.registry import Registry
+
+if TYPE_CHECKING:
+    from graphfit.simulate.plan import Plan
 
 
 @dataclass
@@ -67,7 +70,8 @@ class Lowering:
             return None
 
 
-LOWERINGS: Registry[Lowering] = Registry(__name__)
+Pass = Callable[["Plan", Graph], None]
+LOWERINGS: Registry[Lowering | Pass] = Registry(__name__)
 
 
 def lowering(
@@ -81,6 +85,19 @@ def lowering(
 
     def register(function: Match) -> Match:
         LOWERINGS.add(name, Lowering(name, function, frozenset(roots), frozenset(members), reach, binds))
+        return function
+
+    return register
+
+
+def whole_graph(name: str) -> Callable[[Pass], Pass]:
+    """Register a function that edits a graph of the plan itself, for what no local pattern can say.
+
+    `Judge` knows nothing of it.
+    """
+
+    def register(function: Pass) -> Pass:
+        LOWERINGS.add(name, function)
         return function
 
     return register
