@@ -1,6 +1,7 @@
 """Windowed pools in other forms."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rules._axes import around, combine, cut, with_size
 from graphfit.rules._windows import POOLS, Sweep, gives_indices, sweeps_of, window_settings
+from graphfit.rules.convolution._convs import spread_out
 from graphfit.rules.pooling._pools import (
     counted_shares,
     counts_padding,
@@ -52,6 +54,16 @@ def pool_as_2d(pool: Node, build: Builder) -> Proposal:
     return build.reshape(pooled, pool.output.dims)
 
 
+def _window_means(build: Builder, data: Tensor, sweeps: list[Sweep]) -> Tensor:
+    kernel = [sweep.kernel for sweep in sweeps]
+    weights = np.full((data.dim(1), 1, *kernel), 1 / math.prod(kernel), data.dtype)
+    if any(sweep.stride > 1 for sweep in sweeps):
+        # Few compilers take a stride and a dilation together.
+        weights = spread_out(weights, [sweep.dilation for sweep in sweeps])
+        sweeps = [replace(sweep, kernel=sweep.span, dilation=1) for sweep in sweeps]
+    return build.op("Conv", data, weights, group=len(weights), **window_settings(sweeps))
+
+
 @rule("average-pool-to-conv", root="AveragePool", cures_only=True)
 def average_pool_to_conv(pool: Node, build: Builder) -> Proposal:
     """Do an AveragePool with a depthwise Conv whose weights are all 1 / kernel size.
@@ -67,9 +79,7 @@ def average_pool_to_conv(pool: Node, build: Builder) -> Proposal:
     kernel = [sweep.kernel for sweep in sweeps]
     if 1 / math.prod(kernel) < np.finfo(data.dtype).tiny:
         return Skip(f"1 / {math.prod(kernel)} does not fit in {data.type_name}")
-    weights = np.full((data.dim(1), 1, *kernel), 1 / math.prod(kernel), data.dtype)
-    means = build.op("Conv", data, weights, group=len(weights), **window_settings(sweeps))
-    return rescaled(build, pool, means, sweeps)
+    return rescaled(build, pool, _window_means(build, data, sweeps), sweeps)
 
 
 @rule("pool-by-slices", root=("MaxPool", "AveragePool"), cures_only=True)
@@ -107,8 +117,7 @@ def lp_pool_to_average(pool: Node, build: Builder) -> Proposal:
         fits = all(s.dilation == 1 and max(s.begin, s.end + s.overhang) < s.kernel for s in sweeps)
         if fits:
             return build.op("AveragePool", powers, count_include_pad=1, **settings)
-        weights = np.full((powers.dim(1), 1, *settings["kernel_shape"]), 1 / count, powers.dtype)
-        return build.op("Conv", powers, weights, group=len(weights), **settings)
+        return _window_means(build, powers, sweeps)
 
     count = math.prod(sweep.kernel for sweep in sweeps)
     return norm_from_mean(build, pool.inputs[0], p, count, mean)
