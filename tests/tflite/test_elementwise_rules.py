@@ -1,0 +1,265 @@
+import numpy as np
+import pytest
+
+from graphfit.formats.tflite.builder import scaled
+from graphfit.formats.tflite.operators import BINARY
+from graphfit.rules.tflite.activations import FORMULAS
+from tests.tflite.litert import Case, check, leaves, seeded
+
+OPTIONS = {
+    "GELU": {"approximate": True},
+    "SOFTMAX": {"beta": 0.5},
+    "L2_POOL_2D": {"filter_height": 2, "filter_width": 3},
+    "REDUCE_MIN": {"axis": [1]},
+    "LEAKY_RELU": {"alpha": 0.2},
+}
+FLOATS = ("DEQUANTIZE",)
+
+
+@pytest.mark.parametrize("op", FORMULAS)
+@seeded(4)
+def test_formulas(op, case):
+    x = case.image("float32")
+    x = case.op("ABS", x) if op == "RSQRT" else x
+    others = [case.data(x.shape, "float32")] if op in BINARY or op == "ADD_N" else []
+    y = case.op(op, x, *others, **OPTIONS.get(op, {}))
+    check("spell-out-operator", case.to_bytes(y), () if op == "SOFTMAX" else (op,))
+
+
+def test_exact_gelu_is_approximated():
+    case = Case()
+    model = case.to_bytes(case.op("GELU", case.data((500,), "float32")))
+    leaves("spell-out-operator", model)
+    check("gelu-by-logistic", model, ("GELU",), within=5e-4)
+
+
+@seeded()
+def test_selects(case):
+    x, other = case.data((40,), "float32"), case.op("ROUND", case.data((40,), "float32"))
+    zero = np.float32(0)
+    y = case.pick(
+        lambda: case.op("SELECT_V2", case.op("EQUAL", other, zero), zero, case.op("DIV", x, other)),
+        lambda: case.op("SELECT_V2", case.op("NOT_EQUAL", other, zero), case.op("DIV", x, other), zero),
+        lambda: case.op(
+            "SELECT",
+            case.op(case.pick("LESS", "GREATER_EQUAL"), x, other),
+            *case.pick((x, other), (other, x)),
+        ),
+    )()
+    check("select-to-arithmetic", case.to_bytes(y), ("SELECT", "SELECT_V2", "EQUAL", "LESS"))
+
+
+def test_a_select_that_guards_a_logarithm_stays():
+    case = Case()
+    x = case.data((9,), "float32")
+    y = case.op("SELECT_V2", case.op("GREATER", x, np.float32(0)), case.op("LOG", x), np.float32(0))
+    leaves("select-to-arithmetic", case.to_bytes(y))
+
+
+def island(case, function, dtype="int8", result=None):
+    floats = function(case.op("DEQUANTIZE", case.every_value(dtype)))
+    return case.to_bytes(case.op("QUANTIZE", floats, dtype=dtype, quantization=result or case.grid(dtype)))
+
+
+ISLANDS = {
+    "rescale": lambda case, x: x,
+    "relu6": lambda case, x: case.op("RELU6", x),
+    "neg": lambda case, x: case.op("TRANSPOSE", case.op("NEG", x), perm=[0, 3, 1, 2]),
+    "abs": lambda case, x: case.op("ABS", x),
+    "square": lambda case, x: case.op("SQUARE", x),
+    "shift": lambda case, x: case.op("ADD", x, case.floats()),
+    "leaky": lambda case, x: case.op("LEAKY_RELU", case.op("MUL", x, abs(case.floats())), alpha=0.1),
+    "prelu": lambda case, x: case.op("PRELU", x, case.floats(1)),
+    "gelu": lambda case, x: case.op("GELU", x, approximate=case.pick(True, False)),
+    "elu": lambda case, x: case.op("ELU", x),
+}
+
+
+@pytest.mark.parametrize("kind", ISLANDS)
+def test_float_islands_keep_all_256_results(kind):
+    fired = 0
+    for seed in range(12):
+        case = Case(seed)
+        model = island(
+            case,
+            lambda x, case=case: ISLANDS[kind](case, x),
+            case.pick("int8", "int8", "uint8") if "lu" not in kind else "int8",
+        )
+        refuse = case.pick((), ("PRELU", "LEAKY_RELU"), ("PRELU", "LEAKY_RELU", "MAXIMUM", "QUANTIZE"))
+        fired += check("float-island-to-integers", model, (*FLOATS, *refuse), must=False) is not None
+    assert fired >= (1 if kind == "square" else 6)  # A square has no constant to tune.
+
+
+@seeded()
+def test_float_islands_within_a_step(case):
+    kind = case.pick("relu6", "leaky", "square")
+    model = island(case, lambda x: ISLANDS[kind](case, x))
+    check("float-island-within-a-step", model, FLOATS, within=1, must=kind != "square")
+
+
+def test_ties_and_other_functions_are_no_exact_island():
+    case = Case()
+    halved = case.op("DEQUANTIZE", case.every_value("int8", scaled(0.25)))
+    tied = case.op("QUANTIZE", halved, dtype="int8", quantization=scaled(0.5))
+    sine = case.op("QUANTIZE", case.op("SIN", halved), dtype="int8", quantization=scaled(0.01))
+    shifted = case.op("PAD", case.op("ADD", halved, np.float32(1)), paddings=[[0, 0], [1, 1], [0, 0], [0, 0]])
+    padded = case.op("QUANTIZE", shifted, dtype="int8", quantization=scaled(0.3))
+    assert "depends on the kernel" in leaves("float-island-to-integers", case.to_bytes(tied, sine, padded))
+
+
+def chooser(case, x):
+    return case.pick(
+        lambda: case.op("EXPAND_DIMS", x, axis=1),
+        lambda: case.op("PAD", x, paddings=[[0, 0], [1, 2], [0, 0], [1, 0]]),
+        lambda: case.op("REDUCE_MAX", x, axis=[1]),
+        lambda: case.op("MAX_POOL_2D", x, filter_height=2, filter_width=2),
+        lambda: case.op("CONCATENATION", x, x, axis=2),
+    )()
+
+
+@seeded()
+def test_conversions_cancel_across_choosers(case):
+    x = case.every_value()
+    moved = chooser(case, case.op("DEQUANTIZE", x))
+    moved = case.op("MAXIMUM", moved, case.floats()) if case.pick(True, False) else moved
+    y = case.op("QUANTIZE", moved, dtype="int8", quantization=x.quantization)
+    check("quantize-earlier", case.to_bytes(y), ("DEQUANTIZE", "QUANTIZE"))
+
+
+@seeded()
+def test_dequantize_moves_down(case):
+    y = chooser(case, case.op("DEQUANTIZE", case.every_value()))
+    assert check("dequantize-later", case.to_bytes(y))[-1] == "DEQUANTIZE"
+
+
+def test_conversions_do_not_cross_arithmetic_or_other_scales():
+    case = Case()
+    first, second = (case.op("DEQUANTIZE", case.every_value()) for _ in "ab")
+    mean = case.op("QUANTIZE", case.op("MEAN", first, axis=[1]), dtype="int8", quantization=case.grid())
+    model = case.to_bytes(mean, case.op("MAXIMUM", first, second))
+    leaves("quantize-earlier", model)
+    leaves("dequantize-later", model)
+
+
+@seeded(40)
+def test_float_operators_are_quantised(case):
+    function = case.pick(
+        lambda x: case.layer(case.pick("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), x, kernel=(1, 2)),
+        lambda x: case.op("MUL", x, case.floats(4)),
+        lambda x: case.op(case.pick("HARD_SWISH", "LOGISTIC", "SOFTMAX"), x),
+        lambda x: case.op("AVERAGE_POOL_2D", x, filter_height=2, filter_width=2),
+    )
+    check("quantize-operator", island(case, function, result=scaled(0.5, 3)), FLOATS, within=2)
+
+
+@seeded(80)
+def test_integer_activations_become_products(case):
+    op, dtype = (
+        case.pick("PRELU", "LEAKY_RELU", "RELU", "RELU6", "RELU_N1_TO_1", "ABS"),
+        case.pick("int8", "uint8"),
+    )
+    dtype = "int8" if op == "ABS" else dtype
+    alpha = [
+        case.constant(case.rng.integers(0, 256, 4).astype(dtype), dtype, scaled(0.004, case.number(0, 9)))
+    ]
+    options = {"alpha": case.pick(0.1, 0.3, 1.7)} if op == "LEAKY_RELU" else {}
+    y = case.op(
+        op, case.every_value(dtype), *alpha[: op == "PRELU"], quantization=case.grid(dtype), **options
+    )
+    check("activation-to-products", case.to_bytes(y), (op,))
+
+
+@seeded()
+def test_integer_extremes_become_sums(case):
+    x, op = case.every_value(case.pick("int8", "uint8")), case.pick("MAXIMUM", "MINIMUM")
+    other = case.pick(
+        case.data(x.shape, x.dtype.name, x.quantization),
+        case.constant(case.number(0, 127), x.dtype, x.quantization),
+    )
+    check("extreme-to-sums", case.to_bytes(case.op(op, x, other)), (op,))
+
+
+def test_extremes_of_different_scales_stay():
+    case = Case()
+    leaves("extreme-to-sums", case.to_bytes(case.op("MAXIMUM", case.every_value(), case.every_value())))
+
+
+@pytest.mark.parametrize(
+    ("op", "zero", "bound", "idle"),
+    [
+        ("RELU", -128, None, True),
+        ("RELU", -127, None, False),
+        ("RELU6", -128, None, False),
+        ("MAXIMUM", 3, -128, True),
+        ("MAXIMUM", 3, -127, False),
+        ("MINIMUM", 3, 127, True),
+        ("MINIMUM", 3, -128, False),
+    ],
+)
+def test_idle_clamps(op, zero, bound, idle):
+    case, grid = Case(), scaled(0.1, zero)
+    others = [] if bound is None else [case.constant(bound, "int8", grid)]
+    model = case.to_bytes(case.op(op, case.every_value("int8", grid), *others, quantization=grid))
+    assert check("drop-idle-clamp", model, (op,)) if idle else leaves("drop-idle-clamp", model) == ""
+
+
+@seeded()
+def test_vanishing_addends(case):
+    x, share = case.every_value(), case.pick(1e-9, 0.1, 0.6)
+    constant = case.constant(100, "int8", scaled(x.quantization.scales[0] * share / 100))
+    model = case.to_bytes(case.op(case.pick("ADD", "SUB"), x, constant, quantization=x.quantization))
+    assert (
+        check("drop-vanishing-addend", model) if share < 0.5 else leaves("drop-vanishing-addend", model) == ""
+    )
+
+
+@seeded()
+def test_rescalings(case):
+    x = case.every_value()
+    (scale,), (zero,) = x.quantization.scales, x.quantization.zero_points
+    unsigned = case.op("QUANTIZE", x, dtype="uint8", quantization=scaled(scale, zero + 128))
+    lossless = case.op("QUANTIZE", unsigned, dtype="int8", quantization=scaled(scale * 0.7, 5))
+    assert check("merge-rescalings", case.to_bytes(lossless)) == ["QUANTIZE"]
+    coarse = case.op("QUANTIZE", x, quantization=scaled(scale * 1.9, zero // 2))
+    case = Case(case.seed)
+    coarse = case.op("QUANTIZE", case.every_value(), quantization=coarse.quantization)
+    model = case.to_bytes(case.op("QUANTIZE", coarse, quantization=x.quantization))
+    assert "rounds" in leaves("merge-rescalings", model)
+    check("skip-rescaling", model, ("QUANTIZE",), within=1)
+
+
+@pytest.mark.parametrize("op", ["EXP", "LOG", "ELU", "GELU", "LOGISTIC", "TANH"])
+def test_tables_run_in_floats(op):
+    fired = 0
+    for seed in range(10):
+        case = Case(seed)
+        source = scaled(case.rng.uniform(0.01, 0.04), -128 if op == "LOG" else 9)
+        result = {"LOGISTIC": scaled(1 / 256, -128), "TANH": scaled(1 / 128)}.get(op, scaled(0.031, 7))
+        model = case.to_bytes(case.op(op, case.every_value("int8", source), quantization=result))
+        fired += (
+            check("table-to-floats", model, lambda n: n.op == op and not n.output.is_float, must=False)
+            is not None
+        )
+    assert fired >= 5
+
+
+@seeded()
+def test_operators_run_in_floats(case):
+    op = case.pick("HARD_SWISH", "SOFTMAX")
+    y = case.op(
+        op, case.every_value(), quantization=scaled(1 / 256, -128) if op == "SOFTMAX" else case.grid()
+    )
+    assert check("operator-to-floats", case.to_bytes(y), within=1) == ["DEQUANTIZE", op, "QUANTIZE"]
+
+
+@seeded()
+def test_integer_averages(case):
+    height, padding = case.pick(1, 2, 3, 5, 7), case.pick("VALID", "VALID", "SAME")
+    y = case.op("AVERAGE_POOL_2D", case.every_value(), filter_height=height, filter_width=3, padding=padding)
+    model = case.to_bytes(y)
+    if padding == "SAME" or height == 2:
+        leaves("average-to-depthwise", model)
+    else:
+        check("average-to-depthwise", model, ("AVERAGE_POOL_2D",))
+    if padding == "VALID":
+        check("even-average-to-depthwise", model, ("AVERAGE_POOL_2D",), within=1)

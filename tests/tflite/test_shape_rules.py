@@ -1,0 +1,263 @@
+import numpy as np
+import pytest
+
+from graphfit.formats.tflite.builder import scaled
+from tests.tflite.litert import Case, check, leaves, seeded
+
+FANCY = ("STRIDED_SLICE", "GATHER", "REVERSE_V2", "TILE", "BROADCAST_TO", "MIRROR_PAD")
+
+
+def high_rank(node):
+    return any(tensor.rank > 4 for tensor in (*node.inputs, *node.outputs) if tensor)
+
+
+@seeded()
+def test_shape_arithmetic_becomes_one_reshape(case):
+    x = case.data((case.pick(None, 2), 6, 1, 4))
+    wider = case.op("EXPAND_DIMS", case.op("SQUEEZE", x, squeeze_dims=[2]), axis=case.number(1, 3))
+    batch = case.op(
+        "STRIDED_SLICE", case.op("SHAPE", wider), begin=[0], end=[1], strides=[1], shrink_axis_mask=1
+    )
+    y = case.op("RESHAPE", wider, case.op("PACK", batch, np.int32(8), np.int32(3)))
+    assert check("constant-reshape", case.to_bytes(y)) == ["RESHAPE"]
+
+
+@seeded()
+def test_moves_that_change_nothing_are_dropped(case):
+    x = case.op("ABS", case.data((case.pick(None, 1), 1, 5), "float32"))
+    y = case.op("STRIDED_SLICE", x, begin=[0] * 3, end=[0] * 3, strides=[1] * 3, begin_mask=7, end_mask=7)
+    y = case.op("TRANSPOSE", case.op("PAD", y, paddings=[[0, 0]] * 3), perm=[0, 2, 1])
+    y = case.op("SLICE", case.op("SQUEEZE", y, squeeze_dims=[2]), begin=[0, 0], size=[-1, 5])
+    assert check("constant-reshape", case.to_bytes(y)) == ["ABS", "RESHAPE"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "op", "settings"),
+    [
+        ((None, None, 4), "EXPAND_DIMS", {"axis": 1}),
+        ((2, 3), "TRANSPOSE", {"perm": [1, 0]}),
+        ((None, 3), "SLICE", {"begin": [1, 0], "size": [-1, 3]}),
+        ((None, 3), "TILE", {"multiples": [2, 1]}),
+        ((4,), "STRIDED_SLICE", {"begin": [3], "end": [0], "strides": [-1], "end_mask": 1}),
+        ((None,), "STRIDED_SLICE", {"begin": [0], "end": [0], "strides": [2], "end_mask": 1}),
+    ],
+)
+def test_real_moves_are_no_reshape(shape, op, settings):
+    case = Case()
+    leaves("constant-reshape", case.to_bytes(case.op(op, case.data(shape), **settings)))
+
+
+@seeded(60)
+def test_strided_slices(case):
+    x = case.data((case.pick(None, 2), 7, 12, 3))
+    stride = case.pick(1, 2, 3, 5, -1, -2)
+    begin, end = (case.number(0, 4), case.number(-5, -1))[:: 1 if stride > 0 else -1]
+    masks = {
+        "begin_mask": 1 | case.pick(0, 4),
+        "end_mask": 1 | case.pick(0, 4),
+        "shrink_axis_mask": case.pick(0, 2),
+    }
+    y = case.op(
+        "STRIDED_SLICE",
+        x,
+        begin=[0, case.pick(2, -3), begin],
+        end=[0, 6, end],
+        strides=[1, 1, stride],
+        **masks,
+    )
+    check("plain-slice", case.to_bytes(y), FANCY)
+
+
+def test_slices_of_five_axes_and_ellipses():
+    case = Case()
+    x = case.data((2, 3, 4, 5, 6))
+    y = case.op(
+        "STRIDED_SLICE",
+        x,
+        begin=[1, 0, 0, 2],
+        end=[2, 0, 0, 5],
+        strides=[1] * 4,
+        ellipsis_mask=2,
+        new_axis_mask=4,
+    )
+    check("plain-slice", case.to_bytes(y), lambda node: node.op != "RESHAPE" and high_rank(node))
+
+
+def test_a_dynamic_axis_is_not_cut():
+    case = Case()
+    y = case.op("STRIDED_SLICE", case.data((None, 3)), begin=[1], end=[0], strides=[2], end_mask=1)
+    assert "static" in leaves("plain-slice", case.to_bytes(y), FANCY)
+
+
+@seeded()
+def test_splits(case):
+    x, axis = case.data((case.pick(None, 1), 6, 6)), case.pick(1, -1)
+    parts = case.pick(
+        lambda: case.multi("SPLIT", 3, None, x, axis=axis),
+        lambda: case.multi("SPLIT_V", 3, x, size_splits=[1, -1, 2], axis=axis),
+        lambda: case.multi("UNPACK", 6, x, axis=axis),
+    )()
+    check("split-to-slices", case.to_bytes(*parts), ("SPLIT", "SPLIT_V", "UNPACK"))
+
+
+@seeded()
+def test_concatenations(case):
+    first = case.data((case.pick(None, 2), 3, 4))
+    parts = [first] + [
+        case.data(first.shape, first.dtype.name, first.quantization) for _ in range(case.number(4, 9))
+    ]
+    y = case.op(case.pick("PACK", "CONCATENATION"), *parts, axis=case.pick(1, 2, -1))
+    check("plain-concatenation", case.to_bytes(y), lambda node: node.op == "PACK" or len(node.inputs) > 4)
+
+
+def test_a_concatenation_that_rescales_stays():
+    case = Case()
+    y = case.op("CONCATENATION", *(case.data((2, 2), "uint8") for _ in range(6)), axis=0)
+    assert "quantised differently" in leaves("plain-concatenation", case.to_bytes(y))
+
+
+@seeded(40)
+def test_constant_gathers(case):
+    x = case.data((2, 20, 1, 3))
+    y = case.pick(
+        lambda: case.op("GATHER", x, indices=case.rng.integers(0, 20, case.pick((), (3,), (4, 5))), axis=1),
+        lambda: case.op("REVERSE_V2", x, axis=[case.pick(0, 1, 3)]),
+        lambda: case.op("TILE", x, multiples=[1, 2, case.number(1, 7), 3]),
+        lambda: case.op("BROADCAST_TO", x, shape=[2, 2, 20, 5, 3]),
+    )()
+    check("constant-gather", case.to_bytes(y), FANCY)
+
+
+def test_a_gather_at_run_time_stays():
+    case = Case()
+    leaves(
+        "constant-gather", case.to_bytes(case.op("GATHER", case.data((9, 2)), case.input("i", (3,), "int32")))
+    )
+
+
+@seeded()
+def test_mirror_pads(case):
+    paddings = [[0, 0], [case.number(0, 2), 1], [case.number(0, 19), case.number(0, 19)]]
+    x = case.data((case.pick(None, 1), 3, 20))
+    y = case.op("MIRROR_PAD", x, paddings=paddings, mode=case.pick("REFLECT", "SYMMETRIC"))
+    check("mirror-pad-to-slices", case.to_bytes(y), FANCY)
+
+
+@seeded()
+def test_constant_pads(case):
+    x = case.data((2, 3, 4))
+    value = case.constant(
+        case.pick(0, 7, x.quantization.zero_points[0] if x.quantization else 0), x.dtype, x.quantization
+    )
+    y = case.op("PADV2", x, None, value, paddings=case.rng.integers(0, 3, (3, 2)))
+    check("pad-to-concatenation", case.to_bytes(y), case.pick(("PADV2",), ("PADV2", "PAD")))
+
+
+@seeded()
+def test_pads_merge_only_with_zeros(case):
+    x, value = case.data((None, 3), "float32"), case.pick(0, 1)
+    first = case.op("PADV2", x, None, np.float32(value), paddings=[[0, 0], [1, 2]])
+    model = case.to_bytes(case.op("PAD", first, paddings=case.rng.integers(0, 3, (2, 2))))
+    assert leaves("join-pads", model) == "" if value else check("join-pads", model) == ["PAD"]
+
+
+@seeded()
+def test_blocks(case):
+    op, block = case.pick("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"), case.pick(2, 3)
+    y = case.op(op, case.data((case.pick(None, 2), 6, 12, 36)), block_size=block)
+    check("blocks-to-transpose", case.to_bytes(y), lambda node: node.op == op or high_rank(node))
+
+
+@seeded()
+def test_batches(case):
+    x = case.op(
+        "SPACE_TO_BATCH_ND",
+        case.data((case.pick(1, 2, None), 5, 7, 2)),
+        block_shape=[2, 3],
+        paddings=[[1, 2], [2, 0]],
+    )
+    y = case.op("BATCH_TO_SPACE_ND", x, block_shape=[3, 2], crops=case.rng.integers(0, 3, (2, 2)))
+    check("batches-to-transposes", case.to_bytes(x, y), ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"))
+
+
+@seeded()
+def test_atrous_convolutions(case):
+    paddings, crops = case.pick(([[2, 3], [2, 2]], [[0, 1], [0, 0]]), ([[0, 1], [1, 1]], [[1, 0], [0, 2]]))
+    x = case.op(
+        "SPACE_TO_BATCH_ND", case.data((case.pick(1, None), 9, 8, 2)), block_shape=[2, 2], paddings=paddings
+    )
+    op, padding = case.pick("CONV_2D", "DEPTHWISE_CONV_2D"), case.pick("VALID", "VALID", "SAME")
+    model = case.to_bytes(
+        case.op("BATCH_TO_SPACE_ND", case.layer(op, x, padding=padding), block_shape=[2, 2], crops=crops)
+    )
+    if padding == "SAME":
+        leaves("batches-to-dilation", model)
+    else:
+        check("batches-to-dilation", model, ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"))
+
+
+@seeded()
+def test_elementwise_operators_on_fewer_axes(case):
+    x = case.data((2, 3, 2, 2, 5))
+    if case.pick(True, False):
+        other = case.data(case.pick((5,), (3, 1, 1, 5), x.shape), x.dtype.name)
+        y = case.op(case.pick("ADD", "MUL"), x, other, quantization=case.grid(x.dtype.name))
+    else:
+        y = case.op(
+            case.pick("SOFTMAX", "LOGISTIC"), x, quantization=x.quantization and scaled(1 / 256, -128)
+        )
+    check("fewer-axes", case.to_bytes(y), lambda node: node.op != "RESHAPE" and high_rank(node))
+
+
+def test_alternating_broadcasts_keep_their_axes():
+    case = Case()
+    y = case.op("ADD", case.data((2, 1, 2, 1, 2), "float32"), case.data((1, 2, 1, 2, 1), "float32"))
+    leaves("fewer-axes", case.to_bytes(y), high_rank)
+
+
+def resize(case, op, dtype=None, size=None, mode=None):
+    mode = case.pick({}, {"align_corners": True}, {"half_pixel_centers": True}) if mode is None else mode
+    x = case.image(dtype)
+    return case.op(op, x, size=size(x) if size else [case.number(1, 20), case.number(2, 20)], **mode)
+
+
+@seeded(80)
+def test_resizes_by_axis(case):
+    op, dtype = case.pick(("RESIZE_BILINEAR", "float32"), ("RESIZE_NEAREST_NEIGHBOR", None))
+    size = case.pick(None, lambda x: [3 * x.dim(1), 2 * x.dim(2)])
+    check("resize-by-axis", case.to_bytes(resize(case, op, dtype, size)), (op, *FANCY))
+
+
+@seeded()
+def test_an_integer_bilinear_resize_is_approximate(case):
+    model = case.to_bytes(resize(case, "RESIZE_BILINEAR", "int8"))
+    assert "round" in leaves("resize-by-axis", model)
+    check("integer-resize-by-axis", model, ("RESIZE_BILINEAR",), within=5)
+
+
+@seeded()
+def test_equal_resizes(case):
+    factor = case.pick(2, 4, 8)
+    y = resize(
+        case,
+        "RESIZE_NEAREST_NEIGHBOR",
+        None,
+        lambda x: [factor * x.dim(1), factor * x.dim(2)],
+        {"half_pixel_centers": True},
+    )
+    check(
+        "equal-resize",
+        case.to_bytes(y),
+        lambda n: n.attrs["half_pixel_centers"] or n.output.dim(1) > 2 * n.inputs[0].dim(1),
+    )
+
+
+def test_another_mode_is_approximate():
+    case = Case()
+    model = case.to_bytes(
+        case.op("RESIZE_BILINEAR", case.data((1, 4, 4, 1), "float32"), size=[16, 16], align_corners=True)
+    )
+    leaves("equal-resize", model, lambda node: node.attrs["align_corners"])
+    assert check("nearest-resize-mode", model, lambda node: node.attrs["align_corners"], within=5) == [
+        "RESIZE_BILINEAR"
+    ]
