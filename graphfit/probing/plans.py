@@ -10,6 +10,10 @@ PLANS = {
     "ort-qnn": ORT,
     "ort-webgpu": Plan(options=ORT.options, quantized=False, sizes=False),
     "rknn": Plan(effort=0.25, rounds=3, pack=60, pivots=False, quantized=False, between=True, timeout=240),
+    "litert-xnnpack": Plan(effort=0.4, rounds=4, pack=60),
+    "litert-qualcomm": Plan(effort=0.3, rounds=3, pack=120, sizes=False),
+    "litert-webgpu": Plan(effort=0.3, rounds=3, pack=120, sizes=False),
+    "vela": Plan(effort=0.4, rounds=4, pack=60),
 }
 
 

@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+import weakref
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from importlib import import_module
 
 import numpy as np
@@ -14,7 +16,7 @@ from graphfit.probing.cases import Case, Cases, Outcome
 from graphfit.probing.choices import Choices, require
 from graphfit.probing.tflite.facts import facts_of
 from graphfit.probing.tflite.sketch import RECIPES, Call, Operand, Sketch
-from graphfit.runtimes import Placement
+from graphfit.runtimes import Placement, Toolchain, open_toolchain
 
 LARGEST_TENSOR = 1 << 23
 ELEMENTS_PER_LOAD = 20_000
@@ -31,30 +33,33 @@ class TfliteCases(Cases):
 
     def make(self, op: str, choices: Choices) -> Case:
         call = RECIPES[op](Sketch(op, choices))
-        largest = max(math.prod(operand.shape or ()) for operand in (*call.inputs, *call.results) if operand)
+        operands = [operand for operand in (*call.inputs, *call.results) if operand]
+        largest = max(math.prod(operand.shape or ()) for operand in operands)
         require(largest <= LARGEST_TENSOR)
         drawn = hashlib.sha256(repr((op, sorted(choices.settings.items()))).encode()).hexdigest()
         data = repr((op, call)).encode()
-        return Case(op, f"case{drawn[:12]}", data, load=1 + largest // ELEMENTS_PER_LOAD, extra=call)
+        # LiteRT's compiled-model reader, which the plug-ins use, refuses a whole file for either.
+        risky = any(operand.origin == "state" or operand.dtype == "complex64" for operand in operands)
+        load = 1 + largest // ELEMENTS_PER_LOAD
+        return Case(op, f"case{drawn[:12]}", data, load=load, risky=risky, extra=call)
 
     def pack(self, cases: Sequence[Case]) -> bytes:
         builder = ModelBuilder()
         return builder.to_bytes(*(output for case in cases for output in _add(builder, case).outputs))
 
     def is_valid(self, case: Case) -> bool:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
         builder = ModelBuilder()
         outputs = _add(builder, case).outputs
         if not all(output.is_static and 0 < output.size <= LARGEST_TENSOR for output in outputs):
             return False
-        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        try:
-            model = builder.to_bytes(*outputs)
-            Interpreter(model_content=model, experimental_op_resolver_type=kernels).allocate_tensors()
-        except (RuntimeError, ValueError):
-            return False
-        return True
+        return self._reference.place(builder.to_bytes(*outputs)).loads
+
+    @cached_property
+    def _reference(self) -> Toolchain:
+        """In a child process, since a kernel may abort on a case that it was not written for."""
+        toolchain = open_toolchain("litert-cpu")
+        weakref.finalize(self, toolchain.close)
+        return toolchain
 
     def outcomes(self, cases: Sequence[Case], placement: Placement) -> list[Outcome]:
         left = {node.name for node in placement.cpu}

@@ -66,6 +66,7 @@ RESIZE: Costs = {
     "resize_scale[1:3].uniform": 1.8,
 }
 PADDING: Costs = {"resized_axes": 1.2, "paddings.value": 1.8}
+ROWS: Costs = {"input0.shape[-3:-1].product": 2.2}
 SPECIAL: dict[str, Costs] = {
     **dict.fromkeys(BINARY, BROADCAST),
     **dict.fromkeys(("ADD", "SUB"), BROADCAST | RESCALE),
@@ -75,7 +76,7 @@ SPECIAL: dict[str, Costs] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D"), CONVOLUTION),
     **dict.fromkeys(RESIZES, RESIZE),
     **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), PADDING),
-    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), {"input0.shape[-3:-1].product": 2.2}),
+    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), ROWS),
     "MUL": BROADCAST | {"product_to_output_scale": 1.3},
     "PRELU": BROADCAST | {"alpha.shape[:-1].product": 1.5},
     "POW": BROADCAST | {"input1.value.uniform": 1.8},

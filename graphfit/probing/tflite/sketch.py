@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphfit.formats.tflite.builder import scaled
+from graphfit.formats.tflite.operators import MOVERS
 from graphfit.graph import Quantization
 from graphfit.probing.choices import Choices, require
 
@@ -16,6 +17,7 @@ Dims = tuple[int, ...]
 QUANTIZED = ("int8", "uint8", "int16")
 # A "plain" integer has no scale, as a mask or an index has none.
 TYPES = ("float32", *QUANTIZED, "float16", "int32", "int64", "bool", "plain int8", "plain uint8")
+UNSCALED = MOVERS | {"CAST", "SELECT", "SELECT_V2", "MAXIMUM", "MINIMUM", "ARG_MAX", "ARG_MIN"}
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH")
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
 LARGEST_SIZE = 70_000
@@ -54,7 +56,8 @@ class Sketch:
         self._type: str | None = None
 
     def use_types(self, *names: str) -> str:
-        self._type = self.pick("type", *(names or TYPES), pivots=("int8", "int16", "int32"))
+        names = names or tuple(name for name in TYPES if self.op in UNSCALED or "plain" not in name)
+        self._type = self.pick("type", *names, pivots=("int8", "int16", "int32"))
         return self._type
 
     @property
