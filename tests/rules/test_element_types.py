@@ -125,3 +125,10 @@ def test_float64_narrows_exactly_only_where_nothing_is_rounded():
     assert widest(applied_once("round-float64", through("Add", 0.1)).model) == {"float32"}
     applied_once("narrow-float64", through("Max", 0.5))
     assert declines("narrow-float64", single("Neg", [3], dtype="float64"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+def test_cast_like(dtype):
+    s = Sketch(opset=21, dtype=dtype)
+    model = s.model(s.op("CastLike", np.float32([1.5, -2]), s.input(3)))
+    assert "CastLike" not in applied_once("cast-like-to-cast", model).ops

@@ -1,11 +1,9 @@
 """Smooth activations in simpler operators. No intermediate value overflows before the result does."""
 
-import math
-
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rules._terms import Term
-from graphfit.rules.activations._formulas import GELU_CUBIC, GELU_LINEAR, log1p
+from graphfit.rules.activations._formulas import log1p, spelled_out_gelu
 
 # A minimax fit of atanh(erf(x)) / x in x**2, on [0, 4]. The relative error of erf is under 1e-7.
 ERF_COEFFICIENTS = (
@@ -61,12 +59,7 @@ def decompose_gelu(node: Node, build: Builder) -> Proposal:
 
     The two forms differ by up to 0.0005, so neither stands in for the other: see `approximate-gelu`.
     """
-    x = Term.of(node, build)
-    if node.attrs["approximate"] == "tanh":
-        gate = (x * (x * x * GELU_CUBIC + GELU_LINEAR)).op("Tanh")
-    else:
-        gate = (x * math.sqrt(0.5)).op("Erf")
-    return (x * (gate * 0.5 + 0.5)).tensor
+    return spelled_out_gelu(Term.of(node, build), node.attrs["approximate"] == "tanh").tensor
 
 
 @rule("decompose-elu", root=("Celu", "Elu", "Selu"), cures_only=True)

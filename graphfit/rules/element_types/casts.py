@@ -69,6 +69,13 @@ def merge_casts(node: Node, build: Builder) -> Proposal:
     return Term(build, source).cast(wanted).tensor
 
 
+@rule("cast-like-to-cast", root="CastLike")
+def cast_like_to_cast(node: Node, build: Builder) -> Proposal:
+    """Write a CastLike as a Cast, so that it no longer waits for a tensor of which it needs only the type."""
+    x, wanted = Term.of(node, build), Term.of(node, build, 1).dtype
+    return x.tensor if x.dtype == wanted else x.op("Cast", to=wanted, **node.attrs).tensor
+
+
 @rule("cast-to-bool-as-comparison", root="Cast", cures_only=True, min_opset=11)
 def cast_to_bool_as_comparison(node: Node, build: Builder) -> Proposal:
     """Write a Cast to bool as x > 0 if x is never negative or NaN, and otherwise as Not(x == 0)."""

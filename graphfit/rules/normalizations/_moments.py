@@ -37,4 +37,9 @@ def with_affine(x: Term, scale: Term | Tensor, bias: Term | Tensor | None) -> Te
 
 def trailing_axes(node: Node) -> list[int]:
     rank = node.inputs[0].rank
-    return list(range(node.attrs["axis"] % rank, rank))
+    return list(range(node.attrs.get("axis", -1) % rank, rank))
+
+
+def epsilon_of(node: Node) -> float:
+    # ONNX Runtime had some of these operators before the standard, and no schema fills in their defaults.
+    return float(node.attrs.get("epsilon", 1e-5))

@@ -7,7 +7,7 @@ import numpy as np
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Replace, rule
 from graphfit.rules._terms import Term, is_needed
-from graphfit.rules.normalizations._moments import trailing_axes, with_affine
+from graphfit.rules.normalizations._moments import epsilon_of, trailing_axes, with_affine
 
 
 @rule("normalize-last-axis", root=("LayerNormalization", "RMSNormalization"), cures_only=True)
@@ -42,7 +42,7 @@ def layer_norm_to_instance_norm(node: Node, build: Builder) -> Proposal:
     if any(map(is_needed, node.outputs[1:])):
         return None
     x = Term.of(node, build)
-    normal = _standardize_rows(x, math.prod(x.dims[: trailing_axes(node)[0]]), node.attrs["epsilon"])
+    normal = _standardize_rows(x, math.prod(x.dims[: trailing_axes(node)[0]]), epsilon_of(node))
     return Replace({node.output: with_affine(normal, node.inputs[1], node.input(2)).tensor})
 
 
@@ -53,7 +53,7 @@ def group_norm_to_instance_norm(node: Node, build: Builder) -> Proposal:
     The scale and bias follow, one for each channel, or in opset 18 one for each group.
     """
     x, groups = Term.of(node, build), node.attrs["num_groups"]
-    normal = _standardize_rows(x, x.dims[0] * groups, node.attrs["epsilon"])
+    normal = _standardize_rows(x, x.dims[0] * groups, epsilon_of(node))
     scale, bias = (_per_channel(Term(build, tensor), x) for tensor in node.inputs[1:])
     return with_affine(normal, scale, bias).tensor
 
@@ -64,7 +64,7 @@ def instance_norm_to_layer_norm(node: Node, build: Builder) -> Proposal:
     x = Term.of(node, build)
     width = math.prod(x.dims[2:])
     rows = x.reshape([*x.dims[:2], width])
-    normal = rows.op("LayerNormalization", np.ones(width), axis=-1, epsilon=node.attrs["epsilon"])
+    normal = rows.op("LayerNormalization", np.ones(width), axis=-1, epsilon=epsilon_of(node))
     scale, bias = (_per_channel(Term(build, tensor), x) for tensor in node.inputs[1:])
     return with_affine(normal.reshape(x.dims), scale, bias).tensor
 

@@ -4,6 +4,7 @@ from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 from graphfit.rules._terms import Term, is_needed, where
 from graphfit.rules.normalizations._moments import (
+    epsilon_of,
     over_root_mean_square,
     scaled_down,
     trailing_axes,
@@ -22,16 +23,16 @@ def decompose_layer_norm(node: Node, build: Builder) -> Proposal:
     """
     x, axes = Term.of(node, build), trailing_axes(node)
     mean = x.reduce("ReduceMean", axes)
-    normal, deviation = over_root_mean_square(x - mean, axes, node.attrs["epsilon"])
+    normal, deviation = over_root_mean_square(x - mean, axes, epsilon_of(node))
     results = (with_affine(normal, node.inputs[1], node.input(2)), mean, 1 / deviation)
     pairs = zip(node.outputs, results, strict=False)
     return Replace({old: new.cast(old.dtype).tensor for old, new in pairs if is_needed(old)})
 
 
-@rule("decompose-rms-norm", root="RMSNormalization", cures_only=True)
+@rule("decompose-rms-norm", root=("RMSNormalization", "SimplifiedLayerNormalization"), cures_only=True)
 def decompose_rms_norm(node: Node, build: Builder) -> Proposal:
     """Write RMSNormalization in primitives, guarded as in `decompose-layer-norm`."""
-    normal, _ = over_root_mean_square(Term.of(node, build), trailing_axes(node), node.attrs["epsilon"])
+    normal, _ = over_root_mean_square(Term.of(node, build), trailing_axes(node), epsilon_of(node))
     return (normal.cast(node.output.dtype) * node.inputs[1]).tensor
 
 
@@ -40,7 +41,7 @@ def decompose_instance_norm(node: Node, build: Builder) -> Proposal:
     """Write InstanceNormalization in primitives, guarded as in `decompose-layer-norm`."""
     x = Term.of(node, build)
     axes = range(2, x.rank)
-    normal, _ = over_root_mean_square(x - x.reduce("ReduceMean", axes), axes, node.attrs["epsilon"])
+    normal, _ = over_root_mean_square(x - x.reduce("ReduceMean", axes), axes, epsilon_of(node))
     scale, bias = (Term(build, t).reshape([t.size] + [1] * len(axes)) for t in node.inputs[1:])
     return with_affine(normal, scale, bias).tensor
 
@@ -76,7 +77,7 @@ def decompose_training_batch_norm(node: Node, build: Builder) -> Proposal:
     axes, momentum = [0, *range(2, x.rank)], node.attrs["momentum"]
     mean = x.reduce("ReduceMean", axes)
     centred = x - mean
-    normal, _ = over_root_mean_square(centred, axes, node.attrs["epsilon"])
+    normal, _ = over_root_mean_square(centred, axes, epsilon_of(node))
     variance = (centred * centred).reduce("ReduceMean", axes)
     results = [with_affine(normal, scale.reshape(mean.dims), bias.reshape(mean.dims))]
     for old, new in ((old_mean, mean), (old_variance, variance)):
