@@ -122,7 +122,7 @@ def assert_same(before, after, within=0, resolver=BUILT_IN):
 
 
 def check(name, model, refuse=(), within=0, must=True):
-    """The rule fires, leaves nothing that the target refuses, and keeps the results. Gives the new operators."""
+    """The rule fires, leaves nothing refused, and keeps the results. Gives the new operators."""
     applied = apply(name, model, refuse)
     if not applied.count and not must:
         return None

@@ -49,6 +49,9 @@ def ends_in_archive(data: Data) -> bool:
 
 
 def read_archive(data: Data, name: str) -> dict[str, bytes]:
+    # Python would otherwise take a truncated bundle for an archive that is stored inside it.
+    if not ends_in_archive(data):
+        raise InputError(f"{name}: corrupt zip archive: its end is missing")
     try:
         with zipfile.ZipFile(_Window(memoryview(data))) as archive:
             if sum(member.file_size for member in archive.infolist()) > len(data) + MAX_EXPANSION:

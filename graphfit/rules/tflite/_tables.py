@@ -1,4 +1,4 @@
-"""An elementwise function of an 8-bit tensor is a table of 256 results, so two of them can be proved equal."""
+"""An elementwise function of an 8-bit tensor is a table of 256 results, so two can be proved equal."""
 
 import math
 from collections.abc import Callable, Sequence

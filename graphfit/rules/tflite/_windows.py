@@ -38,7 +38,7 @@ def borders_of(sweeps: list[Sweep]) -> dict[int, tuple[int, int]]:
 def padded_window(
     build: Builder, node: Node, data: Tensor, edges: Mapping[int, tuple[int, int]], **changes: Any
 ) -> Tensor:
-    """A convolution on data with these borders of zeros: by SAME if that gives the same windows, else by PAD."""
+    """A convolution with these borders of zeros: by SAME if that gives the same windows, else by PAD."""
     same = sweeps_of(node, data, **changes | {"padding": "SAME"})
     given = [replace(sweep, begin=edges[axis][0], end=edges[axis][1]) for axis, sweep in enumerate(same, 1)]
     if all((a.begin, a.count) == (b.begin, b.count) for a, b in zip(same, given, strict=True)):

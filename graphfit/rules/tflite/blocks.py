@@ -36,7 +36,7 @@ def blocks_to_transpose(node: Node, build: Builder) -> Proposal:
 
 @cure("tflite-batches-to-transposes", root=("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"))
 def batches_to_transposes(node: Node, build: Builder) -> Proposal:
-    """Write SPACE_TO_BATCH_ND or BATCH_TO_SPACE_ND of an image with PAD or SLICE, and transposes of few axes."""
+    """Write SPACE_TO_BATCH_ND or BATCH_TO_SPACE_ND of an image as small transposes, and PAD or SLICE."""
     data = node.inputs[0]
     if data.rank != 4 or not keeps_scale(node):
         return None

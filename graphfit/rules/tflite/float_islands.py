@@ -21,7 +21,7 @@ from graphfit.rules.tflite._tables import (
 )
 
 MAX_DEPTH = 16
-# Rounding keeps the order of values and keeps zero, so it makes no difference on which side of these it happens.
+# Rounding keeps the order of values and keeps zero, so it may happen on either side of these.
 CHOOSERS = (MOVERS - {"DENSIFY"}) | {"MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM"}
 VALUE_INPUTS = {"PADV2": (0, 2)}
 EVERY_INPUT = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM")

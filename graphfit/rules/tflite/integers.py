@@ -116,7 +116,7 @@ def merge_rescalings(node: Node, build: Builder) -> Proposal:
 
 @approximate("tflite-skip-rescaling", root="QUANTIZE", cures_only=False)
 def skip_rescaling(node: Node, build: Builder) -> Proposal:
-    """Merge two QUANTIZE of integers in a row, although the first one's rounding and clipping are then gone."""
+    """Merge two QUANTIZE of integers in a row, which loses the first one's rounding and clipping."""
     data = _twice_rescaled(node)
     return data and _rescale(build, data, node.output)
 

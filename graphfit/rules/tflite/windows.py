@@ -165,7 +165,7 @@ def _by_group(node: Node, build: Builder) -> Proposal:
 
 @cure("tflite-separate-max-pool", root="MAX_POOL_2D")
 def separate_max_pool(node: Node, build: Builder) -> Proposal:
-    """Write a MAX_POOL_2D with too large a window as smaller ones: first down and then across, or in stages."""
+    """Write a MAX_POOL_2D with too large a window as smaller ones: down and then across, or in stages."""
     down, across = sweeps_of(node)
 
     def separated() -> Tensor:
