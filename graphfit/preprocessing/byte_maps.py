@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphfit.graph import Array
+from graphfit.preprocessing.encoding import in_float32
 
 PIXELS = np.arange(256)
 TIE = 1e-3  # Of a step: what a float32 scale may be off by over 256 steps, with room to spare.
@@ -78,9 +79,7 @@ class ByteMap:
     def _wanted(self) -> Array:
         if self.model_format == "tflite":
             return self._bytes(np.floor(self._steps() + 0.5))
-        return self._bytes(
-            np.rint(((PIXELS - self.mean) / self.std).astype(np.float32) / np.float32(self.scale))
-        )
+        return self._bytes(np.rint(in_float32(PIXELS, self.mean, self.std) / np.float32(self.scale)))
 
     def _kernel(self, sums: Array, multipliers: Array) -> list[Array]:
         """The bytes that a kernel may give for these sums."""

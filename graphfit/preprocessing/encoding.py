@@ -21,6 +21,11 @@ def stored(values: Array, tensor: Tensor) -> Array:
     return np.ascontiguousarray(np.clip(steps, limits.min, limits.max), tensor.dtype)
 
 
+def in_float32(pixels: Array, mean: Array | float, std: Array | float) -> Array:
+    """Normalise as the built-in nodes do, to the last bit, which a QuantizeLinear may magnify."""
+    return np.asarray((pixels.astype(np.float32) - np.float32(mean)) * np.float32(1 / std))
+
+
 def real(values: Array, tensor: Tensor) -> Array:
     scale, zero_point = _steps(tensor)
     return (values.astype(np.float64) - zero_point) * scale
@@ -52,7 +57,8 @@ class Encoding:
             opaque = np.full_like(pixels[..., :1], 255)
             channels = np.concatenate([pixels, opaque], axis=-1)[..., CHANNELS[self.color]]
         mean, std = self._coefficients()
-        values = (channels - mean) / std
+        is_single = self.image.tensor.type_name == "float32"
+        values = in_float32(channels, mean, std) if is_single else (channels - mean) / std
         values = np.moveaxis(values, -1, 1) if self.image.layout == "nchw" else values
         return stored(values[0] if self.image.tensor.rank == 3 else values, self.image.tensor)
 

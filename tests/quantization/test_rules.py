@@ -54,7 +54,7 @@ def stored_types(model):
 @given(seed=seeds, per_channel=st.booleans())
 def test_signedness_changes_no_value(rule, before, after, seed, per_channel):
     model = conv_group(np.random.default_rng(seed), *before, per_channel)
-    applied = apply_rule(rule, model)
+    applied = apply_rule(rule, model, accepts=lambda node: False)
     assert sorted(stored_types(applied.model)) == sorted([after[0], *after])
     assert_same(model, applied.model)
 
@@ -62,14 +62,19 @@ def test_signedness_changes_no_value(rule, before, after, seed, per_channel):
 def test_a_missing_zero_point_is_zero():
     text = "(float[9] x) => (float[9] y) { q = QuantizeLinear(x, s)  y = DequantizeLinear(q, s) }"
     model = parse(text, {"s": np.float32(0.1)})
-    applied = apply_rule(signedness.unsigned_to_signed, model)
+    applied = apply_rule(signedness.unsigned_to_signed, model, accepts=lambda node: False)
     assert stored_types(applied.model) == ["int8"]
     assert_same(model, applied.model)
 
 
+def test_a_scheme_that_the_target_takes_is_left_alone():
+    model = conv_group(np.random.default_rng(0), "int8", "int8")
+    assert apply_rule(signedness.signed_to_unsigned, model).count == 0
+
+
 def test_a_quantised_input_keeps_its_type():
     model = parse("(int8[9] x) => (float[9] y) { y = DequantizeLinear(x, s) }", {"s": np.float32(0.1)})
-    assert apply_rule(signedness.signed_to_unsigned, model).count == 0
+    assert apply_rule(signedness.signed_to_unsigned, model, accepts=lambda node: False).count == 0
 
 
 @given(seeds, st.integers(70, 190))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
-from graphfit.quantization.linear import DEQUANTIZE, QUANTIZE, along_axis, is_weight, parameters
+from graphfit.quantization.linear import DEQUANTIZE, QUANTIZE, WEIGHTED, along_axis, is_weight, parameters
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 
 OPPOSITES = {"int8": "uint8", "uint8": "int8", "int16": "uint16", "uint16": "int16"}
@@ -83,13 +83,19 @@ def _flip_graph(root: Node, build: Builder, types: tuple[str, ...], with_weights
         return _can_flip(node) and node.inputs[0].type_name in types and (with_weights or not is_weight(node))
 
     # Proposed at one node only: from any other it would be the same proposal.
-    if not is_chosen(root):
+    if root.source is None or not is_chosen(root):
         return None
     chosen = filter(is_chosen, root.graph.members)
     if next(chosen) is not root:
         return None
+    nodes = [root, *chosen]
+    # So large a proposal is costly to judge, and a wrong type would have most layers refused.
+    readers = list({reader: None for node in nodes for reader in node.output.consumers})
+    layers = [reader for reader in readers if reader.op in WEIGHTED] or readers
+    if 2 * sum(map(build.accepted, layers)) > len(layers):
+        return None
     flipped: dict[Tensor, Tensor] = {}
-    return Replace({node.output: _flip(node, build, flipped) for node in (root, *chosen)})
+    return Replace({node.output: _flip(node, build, flipped) for node in nodes})
 
 
 def _can_flip(node: Node) -> bool:
