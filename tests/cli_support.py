@@ -47,7 +47,8 @@ def toy_target(folder, ops=BASIC_OPS, extra="", name="toy"):
     """A profile that takes `ops`, on static shapes, and nothing else."""
     path = folder / f"{name}.toml"
     path.write_text(
-        f'schema = 1\nname = "{name}"\nformat = "onnx"\nexhaustive = true\nsupported = {json.dumps(ops.split())}\n'
+        f'schema = 1\nname = "{name}"\nformat = "onnx"\nexhaustive = true\n'
+        f"supported = {json.dumps(ops.split())}\n"
         "runtime = { folds = true, inlines = true }\n"
         f'limits = [{{ facts = ["inputs.static"], allowed = [true] }}]\n{extra}\n'
     )

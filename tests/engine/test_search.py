@@ -99,7 +99,8 @@ def test_a_wrong_rule_is_caught_named_and_left_out(tmp_path):
     wrong = rule("softsign-is-sigmoid", root="Softsign")(
         lambda node, build: build.op("Sigmoid", node.inputs[0])
     )
-    text = "(float[4] x) => (float[4] y) { a = Identity(x) b = Relu(a) c = Softsign(b) d = Identity(c) y = Relu(d) }"
+    text = """(float[4] x) => (float[4] y) {
+        a = Identity(x) b = Relu(a) c = Softsign(b) d = Identity(c) y = Relu(d) }"""
     result = graphfit.fix(parse(text), toy_target(tmp_path), rules=[wrong])
     assert [(entry.rule, entry.is_fault) for entry in result.left_out] == [("softsign-is-sigmoid", True)]
     assert result.verified and not result.ok

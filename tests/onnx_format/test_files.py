@@ -27,7 +27,8 @@ def save_external(path, location="weights.bin"):
 
 
 def test_writing_an_unedited_model_loses_nothing():
-    text = """(float[N,4] x, float[4] g, seq(float[2]) rows, bool flag) => (float[N,4] y, seq(float[2]) same) {
+    text = """(float[N,4] x, float[4] g, seq(float[2]) rows, bool flag)
+        => (float[N,4] y, seq(float[2]) same) {
         k = Constant<value_floats=[1.0, 2.0, 3.0, 4.0]>()
         [scale] a = Mul(x, g)
         [pick] b = If(flag) <then_branch = t () => (float[N,4] r) { r = Add(a, k) },

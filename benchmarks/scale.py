@@ -1,0 +1,106 @@
+"""Time and memory on very large models, beside onnxsim and ONNX's own loader.
+
+python -m benchmarks.scale [--skip-peer]
+"""
+
+import argparse
+import multiprocessing
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.processes import GRAPHFIT, Usage, measure
+
+NODE_COUNTS = (10_000, 100_000)
+LAYER_WIDTH = 4096  # One layer's weights are 64 MiB.
+PEER_LOAD = "import sys, onnx; onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1]))"
+
+
+def write_long(path: Path, nodes: int) -> None:
+    """Blocks of ten nodes, each with a normalisation to fold, and an island in every tenth."""
+    import numpy as np
+    from onnx import helper, numpy_helper
+
+    random, steps, weights = np.random.default_rng(0), [], []
+    for block in range(nodes // 10):
+        weights.append(numpy_helper.from_array(random.normal(0, 0.3, (4, 4, 1, 1)).astype("f"), f"w{block}"))
+        gate = "Sigmoid" if block % 10 else "Softsign"
+        plan = [("Conv", f"w{block}"), ("Mul", "half"), ("Relu",), ("Conv", f"w{block}"), (gate,)]
+        plan += [("Mul", f"t{10 * block}"), ("Tanh",), ("Conv", f"w{block}"), ("Add", "x"), ("Tanh",)]
+        for index, (op, *others) in enumerate(plan, 10 * block):
+            steps.append(helper.make_node(op, [f"t{index}", *others], [f"t{index + 1}"]))
+    weights.append(numpy_helper.from_array(np.float32(0.5), "half"))
+    _save(path, [helper.make_node("Relu", ["x"], ["t0"]), *steps], weights, [1, 4, 4, 4], external=False)
+
+
+def write_heavy(path: Path, layers: int) -> None:
+    """Dense layers with an island between each two. Over 2 GB, the weights must go to a data file."""
+    import numpy as np
+    from onnx import helper, numpy_helper
+
+    matrix = np.random.default_rng(0).normal(0, LAYER_WIDTH**-0.5, (LAYER_WIDTH, LAYER_WIDTH)).astype("f")
+    steps = []
+    for layer in range(layers):
+        steps.append(helper.make_node("MatMul", [f"t{layer}" if layer else "x", f"w{layer}"], [f"p{layer}"]))
+        steps.append(helper.make_node("Softsign", [f"p{layer}"], [f"t{layer + 1}"]))
+    weights = [numpy_helper.from_array(np.roll(matrix, layer), f"w{layer}") for layer in range(layers)]
+    _save(path, steps, weights, [1, LAYER_WIDTH], external=layers * matrix.nbytes >= 2**31)
+
+
+def _save(path: Path, nodes: list[Any], weights: list[Any], shape: list[int], external: bool) -> None:
+    import onnx
+    from onnx import helper
+
+    ends = [[helper.make_tensor_value_info(name, 1, shape)] for name in ("x", nodes[-1].output[0])]
+    graph = helper.make_graph(nodes, "large", ends[0], ends[1])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    for weight in weights:
+        model.graph.initializer.add().CopyFrom(weight)
+    onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data")
+
+
+def built(write: Callable[[Path, int], None], path: Path, size: int) -> str:
+    # In another process: a child's peak memory starts from that of the process that forks it.
+    process = multiprocessing.Process(target=write, args=(path, size))
+    process.start()
+    process.join()
+    return str(path)
+
+
+def report(model: str, tool: str, command: list[str]) -> Usage:
+    usage = measure(command)
+    print(f"| {model} | {tool} | {usage.seconds:.1f} | {usage.megabytes:,.0f} | {usage.code} |", flush=True)
+    return usage
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--skip-peer", action="store_true")
+    with_peer = not parser.parse_args().skip_peer
+    print(f"| model | tool | seconds | peak MB | exit |\n|{' --- |' * 5}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, usages = Path(scratch), {}
+        output = str(folder / "out.onnx")
+        cases = [(f"{count:,} nodes", write_long, count) for count in NODE_COUNTS]
+        cases += [("1 GB in one file", write_heavy, 16), ("2.2 GB, external data", write_heavy, 33)]
+        for title, write, size in cases:
+            model = built(write, folder / "model.onnx", size)
+            tools = {
+                "lint": [*GRAPHFIT, "lint", model, "--target=qnn-htp", "--no-config"],
+                "fix": [*GRAPHFIT, "fix", model, "--target=qnn-htp", "--no-config", "-o", output],
+            }
+            if with_peer and size == NODE_COUNTS[0]:
+                tools["onnxsim"] = [sys.executable, "-m", "onnxsim", model, output]
+            if with_peer and "external" not in title:
+                tools["onnx load and infer"] = [sys.executable, "-c", PEER_LOAD, model]
+            usages |= {(size, tool): report(title, tool, command) for tool, command in tools.items()}
+    for tool in ("lint", "fix"):
+        small, large = (usages[count, tool] for count in NODE_COUNTS)
+        growth = f"time x{large.seconds / small.seconds:.1f}, memory x{large.megabytes / small.megabytes:.1f}"
+        print(f"\n{tool}, from {NODE_COUNTS[0]:,} to {NODE_COUNTS[1]:,} nodes: {growth}")
+
+
+if __name__ == "__main__":
+    main()
