@@ -67,7 +67,8 @@ def plain_conv_transpose(conv: Node, build: Builder) -> Proposal:
     def with_pads() -> Tensor | None:
         if min(ends) < 0:
             return None
-        return build.again(conv, *conv.inputs, **cleared | {"pads": begins + ends})
+        settings: dict[str, Any] = {**cleared, "pads": begins + ends}
+        return build.again(conv, *conv.inputs, **settings)
 
     def cropped_afterwards() -> Tensor:
         is_extended = min(ends) < 0
