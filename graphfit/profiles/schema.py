@@ -54,7 +54,7 @@ class Limit(Bounds):
     facts: list[str] = Field(default=[], validation_alias=AliasChoices("facts", "attributes"))
     when: dict[str, Bounds] = {}
     use: Use | None = None
-    effect: Effect = "cpu"
+    effect: Literal["cpu", "fail", "reject", "wrong"] = "cpu"
     note: str = ""
     evidence: Evidence | None = None
 

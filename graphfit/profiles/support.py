@@ -28,7 +28,7 @@ class Refusal:
     kind: Kind
     target: str
     op: str
-    effect: Effect = "cpu"
+    effect: Effect | Literal["wrong"] = "cpu"
     fact: str = ""
     found: Any = None
     limit: Limit | None = None
@@ -54,6 +54,9 @@ class Refusal:
         op = f"{limit.use} {self.op}" if limit.use else self.op
         cases = [f"{name} is {describe(bounds, only='')}" for name, bounds in limit.when.items()]
         when = f" when {' and '.join(cases)}" if cases else ""
+        if self.effect == "wrong":
+            case = f" with {self.fact} {show(self.found)}" if self.fact else "" if self.note else when
+            return f"{self.target} takes this {op}{case} but computes it wrongly"
         if not self.fact:
             return f"{self.target} does not take {op}{when}"
         subject, _, quality = self.fact.rpartition(".")
@@ -73,6 +76,7 @@ class Support:
         self._device = device
         self._target = f"{profile.name}'s {device.name}" if device else profile.name
         self._checks: dict[str, list[Check]] = {}
+        self._wrong: dict[str, list[Check]] = {}
 
     def refusals(self, node: Node) -> list[Refusal]:
         """Empty if the target takes the node."""
@@ -81,15 +85,27 @@ class Support:
             checks = self._checks[node.op] = self._compile(node.op)
         found = [refusal for check in checks if (refusal := check(node)) is not None]
         # A node that falls back never reaches the compiler.
-        return found and ([refusal for refusal in found if refusal.effect == "cpu"] or found)
+        if any(refusal.effect == "cpu" for refusal in found):
+            return [each for each in found if not each.limit or each.limit.effect != "fail"]
+        return found
+
+    def miscomputations(self, node: Node) -> list[Refusal]:
+        """The ways in which the target is known to give wrong results for a node that it takes."""
+        if node.op not in self._wrong:
+            limits = [limit for limit in self._limits(node.op) if limit.effect == "wrong"]
+            self._wrong[node.op] = self._checks_of(node.op, limits)
+        return [refusal for check in self._wrong[node.op] if (refusal := check(node)) is not None]
+
+    def _limits(self, op: str) -> list[Limit]:
+        shared = self._profile.limits + (self._device.limits if self._device else [])
+        own = self._profile.ops[op].limits if op in self._profile.ops else []
+        return [
+            *(each for each in shared if (op in each.ops or not each.ops) and op not in each.except_ops),
+            *own,
+        ]
 
     def _compile(self, op: str) -> list[Check]:
         entry, device = self._profile.ops.get(op), self._device
-        shared = [
-            limit
-            for limit in self._profile.limits + (device.limits if device else [])
-            if (op in limit.ops or not limit.ops) and op not in limit.except_ops
-        ]
         if entry is None:
             is_known = self._profile.exhaustive
             kind: Kind = "unsupported" if is_known else "unknown"
@@ -99,7 +115,7 @@ class Support:
                 "unsupported", self._target, op, entry.effect, note=entry.note, evidence=entry.evidence
             )
         else:
-            return self._checks_of(op, [*shared, *entry.limits])
+            return self._checks_of(op, [limit for limit in self._limits(op) if limit.effect != "wrong"])
         return [lambda node: refusal]
 
     def _checks_of(self, op: str, limits: Iterable[Limit]) -> list[Check]:
@@ -109,6 +125,7 @@ class Support:
         conditions = [condition(name, bounds) for name, bounds in limit.when.items()]
         if limit.use:
             conditions.insert(0, lambda node: quantized(node) == (limit.use == "quantized"))
+        effect: Any = "fail" if limit.effect == "reject" else limit.effect
         find = breach(fact, limit) if fact else None
 
         def check(node: Node) -> Refusal | None:
@@ -118,8 +135,6 @@ class Support:
             found = find(node) if find else None
             if find and found is None:
                 return None
-            return Refusal(
-                "limit", self._target, op, limit.effect, fact, found, limit, limit.note, limit.evidence
-            )
+            return Refusal("limit", self._target, op, effect, fact, found, limit, limit.note, limit.evidence)
 
         return check

@@ -28,7 +28,10 @@ class Judge:
         self._by_op: dict[str, list[Lowering]] = {}
 
     def penalty(self, node: Node) -> int:
-        """0 if the node runs on the accelerator or is gone by then, 1 if on the CPU, 100 if nothing loads."""
+        """0 if the node runs on the accelerator or is gone by then, 1 if on the CPU, 100 if nothing loads.
+
+        A node that the accelerator takes but computes wrongly counts as 1 too.
+        """
         refusals = self.refusals(node)
         if not refusals:
             return 0
@@ -55,7 +58,7 @@ class Judge:
         if any(tensor.is_constant and not self._is_constant(tensor, FOLDING_DEPTH) for tensor in node.inputs):
             node = like(node, inputs=[self._as_seen(tensor) for tensor in node.inputs])
         choice = self._chooser.choose(node, verdict)
-        return [] if isinstance(choice, str) else choice
+        return self._support.miscomputations(node) if isinstance(choice, str) else choice
 
     def _as_seen(self, tensor: Tensor) -> Tensor:
         seen = stand_in(tensor)

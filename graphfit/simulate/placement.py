@@ -133,6 +133,16 @@ class Outline:
             islands.append(sorted(island, key=lambda step: step.order))
         return islands
 
+    @cached_property
+    def miscomputed(self) -> list[tuple[Node, Refusal]]:
+        """The user's nodes that the accelerator takes but is known to compute wrongly."""
+        plan = self.plan
+        return [
+            (plan.listed[step][0], refusal)
+            for step in self.index_of
+            for refusal in plan.support.miscomputations(plan.views.get(step, step))
+        ]
+
     @property
     def islands(self) -> int:
         return len(self.island_steps)

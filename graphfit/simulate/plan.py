@@ -129,7 +129,7 @@ class Plan:
         self._by_op[step.op].append(step)
 
     def _sweep(self, lowering: Lowering) -> None:
-        context = Context(self.profile, self.support, is_sweep=True)
+        context = Context(self.profile, self.support, is_sweep=True, views=self.views)
         ops = lowering.roots or self._by_op
         steps = sorted((step for op in ops for step in self._by_op.get(op, ())), key=attrgetter("order"))
         pending = steps[::-1]

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from graphfit.graph import Graph, Node, Tensor, Unknown
-from graphfit.simulate.lowerings import constant, like
+from graphfit.graph import Graph, Node, Quantization, Tensor, Unknown
+from graphfit.simulate.lowerings import constant, like, stand_in
 
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
 
 Perm = list[int]
+QUANTIZED_TYPES = ("int8", "uint8", "int16", "uint16")
 ALL_INPUTS = frozenset(
     [
         "Add",
@@ -131,6 +132,12 @@ def _perm_of(node: Node | None) -> Perm | None:
 def _weight(tensor: Tensor) -> int:
     """The runtime's measure of what a transpose costs."""
     return 5 if tensor.shape is None else sum(size != 1 for size in tensor.shape)
+
+
+def _quantized(tensor: Tensor) -> Tensor:
+    seen = stand_in(tensor)
+    seen.quantization = Quantization((1.0,), (0,))
+    return seen
 
 
 def _output_perm(step: Node, perm: Perm) -> Perm:
@@ -283,4 +290,8 @@ class Mover:
         return Tensor(tensor.name, self._graph, tensor.dtype, shape and tuple(shape[axis] for axis in perm))
 
     def _add_transpose(self, source: Tensor, result: Tensor, perm: Perm, origin: Node, order: int) -> None:
-        self._plan.insert(Node("Transpose", self._graph, [source], [result], {"perm": perm}), origin, order)
+        step = Node("Transpose", self._graph, [source], [result], {"perm": perm})
+        self._plan.insert(step, origin, order)
+        # Between QDQ groups the runtime makes the transpose a group too.
+        if source.type_name in QUANTIZED_TYPES:
+            self._plan.views[step] = like(step, inputs=[_quantized(source)], outputs=[_quantized(result)])

@@ -59,6 +59,11 @@ CASES = {
         "partitions 0 to 1 in float16 on the NPU; the CPU in float32",
         (chain("Relu Sinh Abs"), ""),
     ),
+    "GF403": (
+        (chain("Relu Tanh"), "ops.Tanh.limits = [{ when = { 'input0.rank' = 4 }, effect = 'wrong' }]"),
+        "takes this Tanh when input0.rank is 4 but computes it wrongly",
+        (chain("Relu Tanh"), "ops.Tanh.limits = [{ when = { 'input0.rank' = 4 } }]"),
+    ),
     "GF402": ((adding(-1e9), HALF), "c holds -1e+09", (adding(-1e9), "")),
 }
 

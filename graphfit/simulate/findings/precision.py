@@ -1,4 +1,4 @@
-"""What the device's narrower float type does to a model."""
+"""How the device's results differ from the model's."""
 
 from __future__ import annotations
 
@@ -71,6 +71,19 @@ def outside_float16(simulation: Simulation) -> Detected:
             more = f" (and {counted(len(found) - 1, 'more constant')})" if len(found) > 1 else ""
             nodes = [simulation.plan.listed[step][0] for tensor in found for step in readers[tensor]]
             yield f"{first.name} holds {found[first]:.3g}, {fate}{more}", nodes
+
+
+@detector("GF403", "error")
+def wrong_result(simulation: Simulation) -> Detected:
+    """The accelerator takes a node, but is known to compute something else.
+
+    Nothing fails and nothing falls back: the outputs are just wrong. `graphfit fix` swaps the node for a form
+    that the device gets right, where there is an exact one; `graphfit validate` shows the error.
+    """
+    causes: dict[str, list[Node]] = {}
+    for node, refusal in simulation.miscomputed:
+        causes.setdefault(refusal.message, []).append(node)
+    yield from causes.items()
 
 
 def _half_constants(simulation: Simulation) -> dict[Tensor, list[Node]]:

@@ -46,6 +46,11 @@ class Context:
     support: Support
     is_sweep: bool = False  # Whether the whole graph is gone through, in order, rather than one node.
     memo: dict[Any, Any] = field(default_factory=dict)  # Lasts for one lowering's sweep over one model.
+    views: Mapping[Node, Node] = field(default_factory=dict)
+
+    def seen(self, node: Node) -> Node:
+        """The node as the profile is asked about it, which an earlier lowering may have said."""
+        return self.views.get(node, node)
 
     def refusal(self, node: Node, message: str, fails: bool = False) -> Refusal:
         return Refusal("runtime", self.profile.name, node.op, "fail" if fails else "cpu", note=message)

@@ -25,7 +25,7 @@ def push_transposes(plan: Plan, graph: Graph) -> None:
 
 @whole_graph("ort-channels-last")
 def convert_to_channels_last(plan: Plan, graph: Graph) -> None:
-    """Wrap the layout-sensitive nodes that the provider takes, and push those transposes as far as they go."""
+    """Wrap the layout-sensitive nodes that the provider takes, and push those transposes onward."""
     sensitive = set(plan.profile.runtime.layout_sensitive)
     wrapped = [
         step

@@ -8,7 +8,7 @@ from graphfit.simulate.lowerings import Context, Lowered, constant, like, loweri
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
-@lowering("ort-reshape-chains", roots=RESHAPES, members=RESHAPES)
+@lowering("ort-reshape-chains", roots=["Reshape"], members=RESHAPES)
 def merge_reshapes(first: Node, context: Context) -> Lowered | None:
     second = first.output.only_consumer
     if second is None or second.op not in RESHAPES or second.inputs[0] is not first.output:

@@ -29,10 +29,10 @@ def _is_per_filter(factor: Tensor, weights: Tensor, may_be_scalar: bool) -> bool
     return factor.dims in (per_filter, (1, *per_filter)) or (may_be_scalar and factor.rank == 0)
 
 
-@lowering("ort-pad", roots=["Conv", "MaxPool", "AveragePool"], members=["Pad"])
+@lowering("ort-pad", roots=["Conv", "AveragePool"], members=["Pad"])
 def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
     pad = window.inputs[0].made_by("Pad")
-    if pad is None or pad.output.only_consumer is not window or any(window.outputs[1:]):
+    if pad is None or pad.output.only_consumer is not window:
         return None
     if pad.attrs["mode"] != "constant" or pad.input("axes") or window.attrs.get("auto_pad") != "NOTSET":
         return None
@@ -40,7 +40,7 @@ def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
     if (pad.attrs.get("value", 0) if value is None else value.scalar()) != 0 or min(pads) < 0:
         return None
     half = len(pads) // 2
-    if half < 3 or any(pads[:2] + pads[half : half + 2]) or window.op == "MaxPool":
+    if half < 3 or any(pads[:2] + pads[half : half + 2]):
         return None
     own = window.attrs.get("pads", [0] * (2 * half - 4))
     attrs = {

@@ -2,76 +2,100 @@
 
 from __future__ import annotations
 
-from graphfit.graph import Node, Tensor
+import numpy as np
+
+from graphfit.graph import Node
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in
-from graphfit.simulate.lowerings.ort_patterns import find_gelu, next_node, other_input
+from graphfit.simulate.lowerings.ort_patterns import next_node, other_input
+
+SPACE_TO_DEPTH = ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])
+
+
+def _as_one(nodes: list[Node], op: str, context: Context) -> Lowered | None:
+    """The chain as one operator from its first input to its last output, if the target takes that."""
+    first, last = context.seen(nodes[0]), context.seen(nodes[-1])
+    is_reshape = op == "Reshape"
+    settings, attrs = (
+        (nodes[-1].inputs[1:], {"allowzero": 0}) if is_reshape else ([], {"approximate": "none"})
+    )
+    x = next(index for index, tensor in enumerate(nodes[0].inputs) if not tensor.is_constant)
+    seen = like(nodes[-1], op, [first.inputs[x], *settings], last.outputs, attrs)
+    if context.support.refusals(seen):
+        return None
+    step = like(seen, inputs=[nodes[0].inputs[x], *settings], outputs=nodes[-1].outputs)
+    return Lowered(nodes, [step], is_group=True, seen_as=seen)
 
 
 @lowering("qnn-gelu", roots=["Erf"], members=["Div", "Add", "Mul"], reach=3)
 def group_gelu(erf: Node, context: Context) -> Lowered | None:
-    found = find_gelu(erf)
-    if found is None:
+    """A scaled x, Erf, one Add and two Muls in any order, with one more use of x. No constant is checked."""
+    scale = erf.inputs[0].made_by("Div", "Mul")
+    if scale is None or next_node(scale, "Erf") is None or sum(t.is_constant for t in scale.inputs) != 1:
         return None
-    x, nodes = found
-    gelu = like(erf, "Gelu", [x], nodes[-1].outputs, {"approximate": "none"})
-    return None if context.support.refusals(gelu) else Lowered(nodes, [gelu], is_group=True)
+    x = next(tensor for tensor in scale.inputs if not tensor.is_constant)
+    chain, beside, uses = [scale, erf], [], 0
+    while len(chain) + len(beside) < 5:
+        node = next_node(chain[-1], "Add", "Mul")
+        if node is None:
+            return None
+        factor = other_input(node, chain[-1].output)
+        half = factor.made_by("Mul") if factor is not x and factor.only_consumer else None
+        if half is not None and x in half.inputs and other_input(half, x).is_constant:
+            beside, factor = [half], x
+        if not factor.is_constant and (factor is not x or node.op != "Mul"):
+            return None
+        uses += factor is x
+        chain.append(node)
+    if uses != 1 or [node.op for node in chain[2:]].count("Add") != 1 or chain[-1].op != "Mul":
+        return None
+    return _as_one([*chain[:-1], *beside, chain[-1]], "Gelu", context)
 
 
-@lowering("qnn-rank-6", roots=["Transpose"], members=["Reshape"])
-def group_rank_6_transpose(transpose: Node, context: Context) -> Lowered | None:
-    """Reshape, Transpose and Reshape run at rank 5 if the Transpose leaves an axis of size 1 in place."""
-    split, merge = transpose.inputs[0].made_by("Reshape"), next_node(transpose, "Reshape")
+@lowering("qnn-rank-6", roots=["Transpose", "Einsum"], members=["Reshape", "Gather"])
+def group_rank_6(middle: Node, context: Context) -> Lowered | None:
+    """The ways through rank 6 that the provider can run at a lower rank."""
+    split, merge = middle.inputs[0].made_by("Reshape", "Gather"), next_node(middle, "Reshape")
     if split is None or merge is None or split.output.only_consumer is None or split.output.rank != 6:
         return None
-    perm = transpose.attrs.get("perm", ())
-    if not any(split.output.dims[axis] == 1 for place, axis in enumerate(perm) if place == axis):
+    if split.inputs[0].is_constant or not (split.inputs[1].is_constant and merge.inputs[1].is_constant):
         return None
-    whole = like(merge, inputs=[split.inputs[0], merge.inputs[1]])
-    if context.support.refusals(whole) or not split.inputs[1].is_constant:
-        return None
-    return Lowered([split, transpose, merge], [whole], is_group=True)
+    return (
+        _as_one([split, middle, merge], "Reshape", context) if _has_lower_form(split, middle, merge) else None
+    )
 
 
-@lowering(
-    "qnn-dynamic-quantization",
-    roots=["DynamicQuantizeLinear"],
-    members=["MatMulInteger", "ConvInteger", "Cast", "Mul", "DequantizeLinear"],
-    reach=3,
-)
-def group_dynamic_quantization(quantize: Node, context: Context) -> Lowered | None:
-    """The provider undoes dynamic quantisation: it runs the products in float, on the constant weights."""
-    (source,), (values, scale, zero_point) = quantize.inputs, quantize.outputs
-    readers = list(values.consumers)
-    if not readers or set(zero_point.consumers) != set(readers) or any(t.is_output for t in quantize.outputs):
-        return None
-    nodes, into = [quantize], []
-    for reader in readers:
-        if reader.op == "DequantizeLinear" and reader.inputs == quantize.outputs and len(readers) == 1:
-            nodes.append(reader)
-            into.append(like(reader, "Transpose", [source], attrs={"perm": list(range(source.rank))}))
-            continue
-        rescaling = _rescaling(reader, scale)
-        if rescaling is None:
-            return None
-        nodes += [reader, *rescaling]
-        weights = stand_in(reader.inputs[1])
-        weights.dtype = source.dtype
-        op = reader.op.removesuffix("Integer")
-        into.append(like(reader, op, [source, weights], rescaling[-1].outputs, reader.attrs))
-    if not set(nodes).issuperset(scale.consumers) or any(map(context.support.refusals, into)):
-        return None
-    return Lowered(list(dict.fromkeys(nodes)), into, is_group=True)
+def _has_lower_form(split: Node, middle: Node, merge: Node) -> bool:
+    source, sizes, perm = split.inputs[0].dims, split.output.dims, middle.attrs.get("perm", [])
+    if middle.op == "Einsum":
+        return split.op == "Reshape" and middle.attrs["equation"].replace(" ", "") == "nhwpqc->nchpwq"
+    if split.op == "Gather":
+        indices, in_order = split.inputs[1].array(), np.arange(source[-1])
+        is_reshape = any(np.array_equal(indices.ravel(order), in_order) for order in ("C", "F"))
+        return is_reshape and len(source) == 5 and split.attrs["axis"] in (4, -1) and perm[:3] == [0, 1, 2]
+    blocks = (*sizes[:2], sizes[2] * sizes[3], sizes[4] * sizes[5])
+    if perm in SPACE_TO_DEPTH and source == blocks and merge.output.dims[2:] == (sizes[2], sizes[4]):
+        return True
+    return any(sizes[axis] == 1 for place, axis in enumerate(perm) if place == axis)
 
 
-def _rescaling(product: Node, scale: Tensor) -> list[Node] | None:
-    """The nodes that turn an integer product back into floats, the last node last."""
-    rank = {"MatMulInteger": 2, "ConvInteger": 4}.get(product.op)
-    cast = next_node(product, "Cast")
-    rescale = next_node(cast, "Mul")
-    if rank is None or cast is None or rescale is None or product.inputs[1].rank != rank:
+@lowering("qnn-float64")
+def narrow_float64(node: Node, context: Context) -> Lowered | None:
+    """Between its own nodes, the provider holds float64 as float32."""
+    doubles = [tensor for tensor in node.inputs + node.outputs if tensor.type_name == "float64"]
+    if not doubles or any(tensor.is_input or tensor.is_output for tensor in doubles):
         return None
-    scales = other_input(rescale, cast.output).made_by("Mul")
-    if scales is None or scale not in scales.inputs or not other_input(scales, scale).is_constant:
+    # A whole simulation finds this at the partition's edge.
+    near = () if context.is_sweep else {each for t in doubles for each in (t.producer, *t.consumers)}
+    if any(each and not each.is_constant and context.support.refusals(_narrowed(each)) for each in near):
         return None
-    is_fixed = product.inputs[1].is_constant and scales.output.only_consumer is rescale
-    return [cast, scales, rescale] if is_fixed else None
+    return Lowered([node], [like(node)], seen_as=_narrowed(node))
+
+
+def _narrowed(node: Node) -> Node:
+    seen = like(node, inputs=[stand_in(t) for t in node.inputs], outputs=[stand_in(t) for t in node.outputs])
+    for tensor in seen.inputs + seen.outputs:
+        if tensor.type_name == "float64":
+            tensor.dtype = np.dtype(np.float32)
+    if "to" in node.attrs and node.output.type_name == "float64":
+        seen.attrs = {**node.attrs, "to": 1}
+    return seen
