@@ -89,10 +89,10 @@ def _flip_graph(root: Node, build: Builder, types: tuple[str, ...], with_weights
     if next(chosen) is not root:
         return None
     nodes = [root, *chosen]
-    # So large a proposal is costly to judge, and a wrong type would have most layers refused.
+    # So large a proposal is costly to judge, and a wrong type has most layers or conversions refused.
     readers = list({reader: None for node in nodes for reader in node.output.consumers})
     layers = [reader for reader in readers if reader.op in WEIGHTED] or readers
-    if 2 * sum(map(build.accepted, layers)) > len(layers):
+    if all(2 * sum(map(build.accepted, group)) > len(group) for group in (layers, nodes)):
         return None
     flipped: dict[Tensor, Tensor] = {}
     return Replace({node.output: _flip(node, build, flipped) for node in nodes})
