@@ -5,9 +5,15 @@ from graphfit.profiles import Profile
 
 # With its optimiser off, ONNX Runtime shows the provider each node as it was written.
 ORT = Plan(options={"optimization": "off", "verbose": "0", "keep_warm": "1"})
+# HTP's compiler takes seconds over one large tensor, so only one operator of each kind is bisected.
+SIZED_ON_QNN = (
+    *("Add", "ArgMax", "AveragePool", "Concat", "Conv", "ConvTranspose", "Gather", "GlobalAveragePool"),
+    *("LayerNormalization", "MatMul", "MaxPool", "ReduceMean", "Resize", "Softmax", "Split", "TopK"),
+    "Transpose",
+)
 PLANS = {
     "ort": ORT,
-    "ort-qnn": ORT,
+    "ort-qnn": Plan(options=ORT.options, sizes=SIZED_ON_QNN),
     "ort-webgpu": Plan(options=ORT.options, quantized=False, sizes=False),
     "rknn": Plan(effort=0.25, rounds=3, pack=60, pivots=False, quantized=False, between=True, timeout=240),
     "litert-xnnpack": Plan(effort=0.4, rounds=4, pack=60),

@@ -48,7 +48,7 @@ class Study:
         if self._plan.pivots:
             self._revise()
             yield from self._ask(each for pivot in self._pivots(home) for each in self._neighbours(pivot))
-        if self._plan.sizes:
+        if self._plan.sizes is True or self.op in (self._plan.sizes or ()):
             yield from self._bisect(home)
         yield from self._refine(home)
 
@@ -126,7 +126,7 @@ class Study:
 
     def _refine(self, home: Experiment) -> Steps:
         surprises: list[Experiment] = []
-        quiet = 0
+        patience = 1
         self._revise()
         for _ in range(self._plan.rounds):
             before = len(self.knowledge.experiments)
@@ -134,8 +134,8 @@ class Study:
             yield from self._ask([*self._simpler(surprises), *self._challenges(), *walks])
             answered = self.knowledge.experiments[before:]
             surprises = [each for each in answered if self.knowledge.predict(each.row) is not each.outcome]
-            quiet = 0 if surprises else quiet + 1
-            if quiet == 2:
+            patience = 2 if surprises else patience - 1
+            if not patience:
                 return
             self._revise()
 

@@ -137,10 +137,10 @@ class Sketch:
     def options(self, **values: Sequence[Any]) -> dict[str, Any]:
         return {key: value for name in values for key, value in self.option(name, *values[name]).items()}
 
-    def shape(self, *ranks: int, least: int = 0, cap: int = LARGEST_SIZE) -> Dims:
+    def shape(self, *ranks: int, least: int = 0, cap: int = LARGEST_SIZE, pivots: Dims = ()) -> Dims:
         """A shape of one of `ranks` (by default any from `least`), laid out like N, C, ..., H, W."""
         ranks = ranks or tuple(rank for rank in ALL_RANKS if rank >= least)
-        rank = self.pick("rank", *ranks)
+        rank = self.pick("rank", *ranks, pivots=pivots)
         if rank == 0:
             return ()
         dims = [self.size("width", 8, 1, 5, 64, cap=cap)]

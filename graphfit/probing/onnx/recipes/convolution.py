@@ -22,7 +22,7 @@ def _per_axis(s: Sketch, name: str, axes: int, *options: int, cap: int) -> list[
 
 def window(s: Sketch, transposed: bool = False) -> tuple[Dims, dict[str, Any]]:
     """An input shape and the attributes of a window that fits in it."""
-    shape = s.shape(4, 3, 5, 6)
+    shape = s.shape(4, 3, 5, 6, pivots=(3, 5))
     require(0 not in shape)
     axes = len(shape) - 2
     kernel = _per_axis(s, "kernel", axes, 3, 1, 2, 5, 7, cap=LARGEST_WINDOW)
