@@ -277,3 +277,16 @@ def test_bundles(tmp_path):
     assert new.index(convolution()) % 16 == 0
     with pytest.raises(InputError, match="corrupt zip"):
         archive.bundle_models(data[:-30], "m")
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_no_operator_overwrites_a_value_that_is_still_needed(monkeypatch, guarded):
+    case = Case()
+    x = case.data((2, 8), "float32")
+    shared = case.op("ADD", case.op("ABS", x), np.float32(1))
+    doubled = case.op("MUL", case.op("RESHAPE", shared, shape=[16]), np.float32(2))
+    if not guarded:
+        monkeypatch.setattr(writer, "with_copies", list)
+    given, _, kept = run(case.to_bytes(x, case.op("NEG", doubled), case.op("NEG", shared)))
+    # Without the copy LiteRT is wrong. Once this half fails, the guard can go.
+    assert np.allclose(kept, -abs(given) - 1) == guarded

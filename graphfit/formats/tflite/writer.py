@@ -9,6 +9,7 @@ from graphfit.files import atomic_writer
 from graphfit.formats.tflite import operators
 from graphfit.formats.tflite.archive import append_archive
 from graphfit.formats.tflite.metadata import appended_files
+from graphfit.formats.tflite.ordering import running_order, with_copies
 from graphfit.formats.tflite.pack import Outside, pack
 from graphfit.formats.tflite.schema import BUILTIN_CODES, ENUMS, Record, blank
 from graphfit.formats.tflite.source import (
@@ -45,19 +46,6 @@ def _write(record: Record, files: dict[str, bytes], file: BinaryIO) -> None:
     pack(record, file)
     if files:
         append_archive(file, files)
-
-
-def running_order(graph: Graph) -> list[Node]:
-    """The order of the file, with producers pulled forward as needed, so that no side effect is delayed."""
-    placed: dict[Node, None] = {}
-    pending = sorted(graph.nodes, key=lambda node: node.order)[::-1]
-    while pending:
-        producers = (tensor.producer for tensor in pending[-1].inputs)
-        if waiting := [node for node in producers if node is not None and node not in placed]:
-            pending += reversed(waiting)
-        else:
-            placed[pending.pop()] = None
-    return list(placed)
 
 
 class _Writer:
@@ -148,7 +136,9 @@ class _Writer:
 
     def _subgraph(self, graph: Graph) -> Record:
         source: GraphSource = graph.source or GraphSource()
-        nodes = running_order(graph)
+        nodes, count = running_order(graph), len(source.record["operators"] or ())
+        if len(nodes) != count or any(node.source is None for node in nodes):
+            self._edited, nodes = True, with_copies(nodes)
         named = (t for node in nodes for t in (*node.inputs, *node.outputs, *intermediates(node)) if t)
         used = dict.fromkeys([*graph.inputs, *named, *graph.outputs, *source.spare])
         tensors = [tensor for tensor in source.tensors if tensor in used]
@@ -157,7 +147,7 @@ class _Writer:
         self._edited |= list(places) != source.tensors or any(
             not t.source or t.shape != t.source.shape for t in tensors
         )
-        self._edited |= len(nodes) != len(source.record["operators"] or ())
+
         return source.record | {
             "name": graph.name if source.index is None else source.record["name"],
             "tensors": [self._tensor(tensor, places) for tensor in places],

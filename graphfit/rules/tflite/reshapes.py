@@ -1,5 +1,6 @@
 """Operators that change a shape and nothing else."""
 
+from graphfit.formats.tflite.ordering import COPY_MARK
 from graphfit.formats.tflite.shapes import setting, slice_key
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal
@@ -47,6 +48,8 @@ def _only_reshapes(node: Node) -> bool:
         return False
     if node.op in RESHAPES:
         return True
+    if node.output.name.endswith(COPY_MARK):
+        return False
     if node.op in ("PACK", "CONCATENATION"):
         return len(node.inputs) == 1 and node.attrs.get("fused_activation_function", "NONE") == "NONE"
     if not all(tensor.is_constant for tensor in node.inputs if tensor and tensor is not data):
