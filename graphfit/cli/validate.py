@@ -35,6 +35,10 @@ def command(
     min_top1: Annotated[
         float | None, typer.Option(help="Top-1 agreement, from 0 to 1. Default: none.")
     ] = None,
+    max_error: Annotated[
+        float | None,
+        typer.Option(help="The largest error as a share of the peak. Default: 0.1 for an exact float model."),
+    ] = None,
     timeout: Timeout = 300,
     format: Format = TextOrJson.TEXT,
     *,
@@ -62,6 +66,7 @@ def command(
         min_cosine=min_cosine,
         min_sqnr=min_sqnr,
         min_top1=min_top1,
+        max_error=max_error,
         timeout=timeout,
     )
     emit(json.dumps(result.to_dict(), indent=2) if format is TextOrJson.JSON else render_validation(result))

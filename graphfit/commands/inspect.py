@@ -8,6 +8,7 @@ from graphfit.evidence.reading import read_evidence
 from graphfit.evidence.result import InspectResult
 from graphfit.files import StrPath
 from graphfit.formats import load
+from graphfit.profiles.loader import target_names
 from graphfit.runtimes.targets import load_target
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.prediction import predict
@@ -31,7 +32,8 @@ def inspect(
     if loaded and evidence.format not in (None, loaded.format):
         raise InputError(f"{log} is from a run of {evidence.format}, and {model} is {loaded.format}")
     format = loaded.format if loaded else evidence.format or "onnx"
-    chosen = target or (evidence.target if loaded or save_costs else None)
+    is_known = (loaded or save_costs) and evidence.target in target_names(format)
+    chosen = target or (evidence.target if is_known else None)
     profile = load_target(chosen, format) if chosen else None
     result.target = profile.name if profile else None
     if evidence.partitions == 0 and (evidence.accelerator or profile) and result.target != "cpu":

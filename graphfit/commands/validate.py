@@ -13,7 +13,13 @@ from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
 from graphfit.shapes import ShapeArguments
 from graphfit.validation import Reference
 from graphfit.validation.checks import Validation
-from graphfit.validation.gate import DEFAULT_COSINE, DEFAULT_SQNR_DB, Thresholds
+from graphfit.validation.gate import (
+    DEFAULT_COSINE,
+    DEFAULT_SQNR_DB,
+    DEFAULT_TARGET_ERROR,
+    Thresholds,
+    is_quantized,
+)
 from graphfit.validation.pairing import choose_feeds, load_pair
 from graphfit.validation.result import ValidateResult
 from graphfit.validation.target_run import TargetRun
@@ -37,6 +43,7 @@ def validate(
     min_cosine: float | None = None,
     min_sqnr: float | None = None,
     min_top1: float | None = None,
+    max_error: float | None = None,
     timeout: float = DEFAULT_TIMEOUT_S,
 ) -> ValidateResult:
     """Compare the models' outputs, and prove where `fixed` really runs.
@@ -45,17 +52,16 @@ def validate(
     set or a threshold is given. `tail` is the second model of a split. `options` go to the toolchain.
     """
     check_timeout(timeout)
-    thresholds = Thresholds(
-        DEFAULT_COSINE if min_cosine is None else min_cosine,
-        DEFAULT_SQNR_DB if min_sqnr is None else min_sqnr,
-        min_top1,
-    )
     where, paths = parse_device(device), (Path(original), Path(fixed))
     pair = load_pair(*paths, shapes, Path(tail) if tail else None)
     profile = load_target(target, pair.fixed.format)
     if delegate is not None and profile.format != "tflite":
         raise InputError(f"--delegate {delegate}: a delegate is for TFLite models")
     lossy = approximate or pair.was_quantized or (min_cosine, min_sqnr, min_top1) != (None, None, None)
+    if max_error is None and not lossy and not is_quantized(pair.fixed):
+        max_error = DEFAULT_TARGET_ERROR
+    cosine = DEFAULT_COSINE if min_cosine is None else min_cosine
+    thresholds = Thresholds(cosine, DEFAULT_SQNR_DB if min_sqnr is None else min_sqnr, min_top1, max_error)
     choose_feeds(pair, data, frames, lossy)
     runs = TargetRun(str(original)), TargetRun(str(fixed))
     result = ValidateResult(

@@ -86,9 +86,8 @@ def _replaced(text: str, evidence: Evidence) -> bool:
     if taken == "0" or count == 1 or count % 2 == 0:
         evidence.partitions = (count + 1) // 2 if int(taken) else 0
     else:
-        evidence.notes.append(
-            f"the log counts {count} stretches with the CPU's, so {count // 2} or {count // 2 + 1} are the delegate's"
-        )
+        either = f"{count // 2} or {count // 2 + 1}"
+        evidence.notes.append(f"the log counts {count} stretches with the CPU's: {either} are the delegate's")
     return True
 
 

@@ -33,6 +33,8 @@ def read_rknn(text: str) -> Evidence | None:
     if timed and any(ends):
         mean = sum(each or 0 for each in ends) / len(ends)
         evidence.crossing = CrossingCost(mean, None, "the mean of the input and output operators")
+    if not chip:
+        evidence.notes.append("the log names no chip, so rk3588 is assumed unless --target is given")
     if not timed:
         evidence.notes.append("cycles are the compiler's estimates; `eval_perf` on a board gives times")
     if not ends or "OutputOperator" not in text:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from graphfit.report.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,10 @@ class Figure:
 Block = str | Heading | Table | Bullets | Figure
 
 
-def _safe(text: str) -> str:
-    """Names come from files and logs, and must not steer the terminal."""
-    return CONTROL.sub(" ", text)
-
-
 def _aligned(table: Table) -> list[str]:
     rows = [
-        [_safe(cell) for cell in row] for row in ([table.header] if table.header else []) + list(table.rows)
+        [printable(cell) for cell in row]
+        for row in ([table.header] if table.header else []) + list(table.rows)
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -52,18 +48,18 @@ def as_text(blocks: Sequence[Block]) -> str:
     lines: list[str] = []
     for block in blocks:
         if isinstance(block, Heading):
-            lines += ["", _safe(block.text)]
+            lines += ["", printable(block.text)]
         elif isinstance(block, Table):
             lines += _aligned(block)
         elif isinstance(block, Bullets):
-            lines += [f"  - {_safe(item)}" for item in block.items]
+            lines += [f"  - {printable(item)}" for item in block.items]
         elif isinstance(block, str):
-            lines.append(_safe(block))
+            lines.append(printable(block))
     return "\n".join(lines).strip("\n")
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\|*<\[`]|(?<!\w)_)", r"\\\1", _safe(text))
+    return re.sub(r"([\\|*<\[`]|(?<!\w)_)", r"\\\1", printable(text))
 
 
 def as_markdown(title: str, blocks: Sequence[Block]) -> str:

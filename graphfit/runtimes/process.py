@@ -209,9 +209,12 @@ class Worker:
                 process.wait(5)
         self._kill(process)
         status, errors = process.wait(), ""
-        with suppress(OSError, ValueError), self._errors, process.stdout, process.stdin:
+        with suppress(ValueError), self._errors:  # Closed already, if another thread got here first.
             self._errors.seek(0)
             errors = self._errors.read().decode(errors="replace")
+        for pipe in (process.stdin, process.stdout):
+            with suppress(OSError):
+                pipe.close()
         self._process = None
         return status, errors
 

@@ -10,6 +10,8 @@ from graphfit.validation.metrics import OutputError
 DEFAULT_COSINE = 0.98
 #: The cosine is blind to a wrong scale; this is not. A cosine of 0.98 is about 14 dB.
 DEFAULT_SQNR_DB = 10.0
+#: The cosine also hides a few values that are far off. float16 stays well within this share of the peak.
+DEFAULT_TARGET_ERROR = 0.1
 QUANTIZED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
 
 
@@ -18,6 +20,8 @@ class Thresholds:
     cosine: float = DEFAULT_COSINE
     sqnr_db: float = DEFAULT_SQNR_DB
     top1: float | None = None
+    #: The largest error, as a share of the output's peak.
+    max_error: float | None = None
 
     def __post_init__(self) -> None:
         if not -1 <= self.cosine <= 1:
@@ -26,6 +30,8 @@ class Thresholds:
             raise InputError(f"--min-sqnr {self.sqnr_db}: give a number of decibels")
         if self.top1 is not None and not 0 <= self.top1 <= 1:
             raise InputError(f"--min-top1 {self.top1}: give a share from 0 to 1, such as 0.95")
+        if self.max_error is not None and not 0 <= self.max_error < float("inf"):
+            raise InputError(f"--max-error {self.max_error}: give a share of the peak, such as 0.05")
 
     def shortfall(self, output: OutputError) -> str | None:
         if output.mismatch:
@@ -40,6 +46,10 @@ class Thresholds:
             for what, value, least, unit in checks
             if value is not None and least is not None and value < least
         ]
+        if self.max_error is not None and output.relative > self.max_error:
+            missed.append(
+                f"an error of {output.relative:.3g} of its peak (at most {self.max_error:g} is allowed)"
+            )
         return f"output '{output.name}' has {' and '.join(missed)}" if missed else None
 
     def shortfalls(self, outputs: Iterable[OutputError]) -> list[str]:

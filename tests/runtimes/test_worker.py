@@ -1,0 +1,99 @@
+import ast
+import io
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from graphfit.commands.setup import setup
+from graphfit.errors import InputError, ToolchainError
+from graphfit.runtimes import settings
+from graphfit.runtimes.devices import Device, parse_device
+from graphfit.runtimes.worker import system, wire
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array(1.5, np.float16),
+        np.zeros((0, 3), np.int8),
+        np.arange(6).reshape(2, 3).T,
+        np.array([True, False]),
+        np.array([["é", ""]], dtype=object),
+        np.array([1, 2], ml_dtypes.bfloat16),
+    ],
+)
+def test_values_cross_the_wire_unchanged(array):
+    stream = io.BytesIO()
+    wire.send(stream, {"$": [array, b"\0"], 3: None})
+    stream.seek(0)
+    message = wire.receive(stream)
+    got, data = message["$"]
+    assert (got.dtype, got.shape, got.tolist()) == (array.dtype, array.shape, array.tolist())
+    assert (data, message[3]) == (b"\0", None)
+    with pytest.raises(EOFError):
+        wire.receive(io.BytesIO(stream.getvalue()[:-1]))
+
+
+def test_the_worker_needs_neither_graphfit_nor_a_recent_python():
+    for path in Path(wire.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert "graphfit" not in ast.unparse(node), path
+
+
+def test_sensors_are_read_in_degrees_and_megahertz(tmp_path):
+    files = {
+        "class/thermal/thermal_zone0/temp": "61500\n",
+        "class/thermal/thermal_zone1/temp": "",
+        "devices/system/cpu/cpufreq/policy4/scaling_cur_freq": "1800000\n",
+        "class/devfreq/npu/max_freq": "1000000000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    expected = {"celsius": {"thermal_zone0": 61.5}, "mhz": {"policy4": 1800}, "limit_mhz": {"npu": 1000}}
+    assert system.sensors(str(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("url", "device"),
+    [
+        ("local", Device()),
+        (
+            "ssh://pi@Board:2222?python=/opt/v/bin/python",
+            Device("ssh", "Board", "pi", 2222, "/opt/v/bin/python"),
+        ),
+        ("ssh://[::1]", Device("ssh", "::1")),
+        ("adb://", Device("adb")),
+        ("adb://emulator-5554", Device("adb", "emulator-5554")),
+    ],
+)
+def test_device_addresses(url, device):
+    assert parse_device(url) == device
+
+
+@pytest.mark.parametrize(
+    "url", ["board", "ssh://", "ssh://-v", "ssh://a b", "ssh://a:x", "ssh://a?x=1", "adb://-d", "ssh://u:p@a"]
+)
+def test_bad_device_addresses(url):
+    with pytest.raises(InputError, match="--device"):
+        parse_device(url)
+
+
+def test_setup_records_only_what_works(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHFIT_HOME", str(tmp_path / "home"))
+    for variable in settings.VARIABLES.values():
+        monkeypatch.delenv(variable, raising=False)
+    with pytest.raises(ToolchainError, match="rknn-toolkit2 is not installed"):
+        setup("rknn", python=sys.executable)
+    with pytest.raises(InputError, match="no Python interpreter"):
+        setup("rknn", python=tmp_path)
+    assert all("not set up" in each.problem for each in setup().environments)
+
+    manifest = tmp_path / "driver.json"
+    manifest.write_text('{"ICD": {"library_path": "libvulkan_lvp.so"}}')
+    setup("webgpu", driver=manifest)
+    assert settings.launch_settings("webgpu")[1] == {"VK_ICD_FILENAMES": str(manifest)}
