@@ -34,4 +34,4 @@ def cases_for(profile: Profile, plan: Plan) -> Cases:
         return OnnxCases(plan, inlines=profile.runtime.inlines)
     from graphfit.probing.tflite.cases import TfliteCases
 
-    return TfliteCases()
+    return TfliteCases(profile)

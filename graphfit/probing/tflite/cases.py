@@ -15,8 +15,10 @@ from graphfit.graph import Node, Tensor
 from graphfit.probing.cases import Case, Cases, Outcome
 from graphfit.probing.choices import Choices, require
 from graphfit.probing.tflite.facts import facts_of
-from graphfit.probing.tflite.sketch import RECIPES, Call, Operand, Sketch
+from graphfit.probing.tflite.sketch import RECIPES, Call, Habits, Operand, Sketch
+from graphfit.profiles import Profile
 from graphfit.runtimes import Placement, Toolchain, open_toolchain
+from graphfit.runtimes.adapters import find_adapter
 
 LARGEST_TENSOR = 1 << 23
 ELEMENTS_PER_LOAD = 20_000
@@ -25,14 +27,19 @@ ELEMENTS_PER_LOAD = 20_000
 class TfliteCases(Cases):
     format = "tflite"
 
-    def __init__(self) -> None:
+    def __init__(self, profile: Profile) -> None:
         import_module("graphfit.probing.tflite.recipes")
+        self._habits = Habits(
+            usual_type="int8" if profile.quantization and profile.quantization.integer_only else "float32",
+            reads_versions=profile.toolchain is None or find_adapter(profile.toolchain.adapter).runs,
+            unpacks=any(name.endswith("-weights") for name in profile.runtime.lowerings),
+        )
 
     def operators(self) -> list[str]:
         return sorted(RECIPES)
 
     def make(self, op: str, choices: Choices) -> Case:
-        call = RECIPES[op](Sketch(op, choices))
+        call = RECIPES[op](Sketch(op, choices, self._habits))
         operands = [operand for operand in (*call.inputs, *call.results) if operand]
         largest = max(math.prod(operand.shape or ()) for operand in operands)
         require(largest <= LARGEST_TENSOR)
@@ -45,7 +52,9 @@ class TfliteCases(Cases):
 
     def pack(self, cases: Sequence[Case]) -> bytes:
         builder = ModelBuilder()
-        return builder.to_bytes(*(output for case in cases for output in _add(builder, case).outputs))
+        # Qualcomm's compiler fails if it is left with no operator, or with no input.
+        anchor = builder.op("LOGISTIC", builder.input("anchor", (1, 4)))
+        return builder.to_bytes(anchor, *(output for case in cases for output in _add(builder, case).outputs))
 
     def is_valid(self, case: Case) -> bool:
         builder = ModelBuilder()
@@ -67,7 +76,13 @@ class TfliteCases(Cases):
 
     def nodes(self, cases: Sequence[Case]) -> list[Node]:
         builder = ModelBuilder()
-        return [_add(builder, case) for case in cases]
+        nodes = [_add(builder, case) for case in cases]
+        for node in nodes:
+            for tensor in node.inputs:
+                tensor.is_constant = tensor.is_stored or (self._habits.unpacks and tensor.is_constant)
+            for tensor in node.outputs:
+                tensor.is_constant = False
+        return nodes
 
     def facts(self, op: str) -> Mapping[str, float]:
         return facts_of(op)

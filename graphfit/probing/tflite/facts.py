@@ -15,23 +15,21 @@ GENERAL: Costs = {
     "output0.rank": 1.1,
     "DATA.constant": 1.1,
     "DATA.quantization": 1.2,
-    "variable_count": 1.05,
-    "same_quantization": 1.2,
+    "has_variable_input": 1.05,
     "same_scale": 1.25,
     "output_count": 1.2,
     "input_count": 1.4,
-    "version": 1.4,
-    "activations.type.uniform": 1.3,
-    "inputs.producer": 1.9,
+    "version": 2.4,
+    "keeps_type": 1.1,
+    "has_packed_weights": 1.9,
     "DATA.shape[0]": 2.0,
     "DATA.shape[-1]": 2.2,
     "DATA.shape[-2]": 2.4,
     "DATA.shape[-3]": 2.4,
     "DATA.shape[-4]": 2.1,
-    "tensors.shape": 2.1,
+    "tensors.shape": 2.5,
     "DATA.shape[:-1].product": 2.6,
-    "DATA.elements": 2.7,
-    "output0.elements": 2.8,
+    "DATA.elements": 3.2,
     "output0.shape[0]": 2.3,
     "output0.shape[-1]": 2.6,
 }
@@ -42,7 +40,7 @@ WINDOW: Costs = {"kernel": 1.3, "adds_border": 1.5, "window_strides": 0.95, "str
 WINDOW |= {"kernel[0]": 1.6, "kernel[1]": 1.6, "kernel.product": 1.8, "window_strides.uniform": 1.8}
 WINDOW |= {"output0.shape[1]": 2.0, "output0.shape[2]": 2.0, "output0.shape[1:3].product": 2.0}
 WEIGHTS: Costs = {"filter.quantization": 1.3, "filter.symmetric": 1.4, "filter.shape[0]": 2.3}
-WEIGHTS |= {"filter.shape[-1]": 2.3, "filter.quantized_axis": 1.7, "product_to_output_scale": 1.8}
+WEIGHTS |= {"filter.shape[-1]": 2.3, "filter.quantized_axis": 1.7, "log2_product_rescale": 1.8}
 CONVOLUTION: Costs = (
     WINDOW | WEIGHTS | {"dilated_kernel": 1.8, "window_dilations": 0.95, "filter_groups": 1.2}
 )
@@ -58,11 +56,11 @@ BROADCAST |= {
     "variables.rank": 1.5,
     "constants.rank": 1.5,
 }
-RESCALE: Costs = {"input_to_output_scale": 1.3}
+RESCALE: Costs = {"log2_rescale": 1.3}
 RESIZE: Costs = {
     "upscale": 1.0,
     "power_of_two_scales": 1.3,
-    "resize_scale": 1.8,
+    "shrinks": 1.3,
     "resize_scale[1:3].uniform": 1.8,
 }
 PADDING: Costs = {"resized_axes": 1.2, "paddings.value": 1.8}
@@ -77,17 +75,22 @@ SPECIAL: dict[str, Costs] = {
     **dict.fromkeys(RESIZES, RESIZE),
     **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), PADDING),
     **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), ROWS),
-    "MUL": BROADCAST | {"product_to_output_scale": 1.3},
+    "MUL": BROADCAST | {"log2_product_rescale": 1.3},
     "PRELU": BROADCAST | {"alpha.shape[:-1].product": 1.5},
     "POW": BROADCAST | {"input1.value.uniform": 1.8},
     "QUANTIZE": RESCALE,
-    "LEAKY_RELU": RESCALE | {"negative_slope_scale": 1.3},
+    "LEAKY_RELU": RESCALE | {"log2_slope_rescale": 1.3},
     "TRANSPOSE_CONV": WINDOW | WEIGHTS | {"output_follows_stride": 1.3, "input.shape[1]": 2.0},
     "FULLY_CONNECTED": WEIGHTS,
     "BATCH_MATMUL": WEIGHTS | {"inputs.rank.uniform": 1.6, "inputs.type.uniform": 1.2, "same_batches": 1.4},
-    "TRANSPOSE": {"permutation": 1.8, "moves_batch": 1.2, "perm.min": 1.6, "largest_outer_product": 1.9},
-    "RESHAPE": {"shape.min": 1.6, "shape.length": 1.6, "keeps_batch": 1.8},
-    "SLICE": {"size.min": 1.2, "resized_axes": 1.5},
+    "TRANSPOSE": {
+        "permutation": 1.8,
+        "moves_batch": 1.2,
+        "has_negative_setting": 1.4,
+        "largest_outer_product": 1.9,
+    },
+    "RESHAPE": {"has_negative_setting": 1.2, "keeps_batch": 1.8},
+    "SLICE": {"has_negative_setting": 1.2, "resized_axes": 1.5},
     "STRIDED_SLICE": {
         "strides": 1.1,
         "strided_axes": 1.3,

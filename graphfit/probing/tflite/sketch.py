@@ -49,15 +49,26 @@ def typed(shape: Dims | None, name: str, scale: float = INPUT_SCALE) -> Operand:
     return Operand(shape, name.removeprefix("plain "), quantization)
 
 
+@dataclass(frozen=True)
+class Habits:
+    """What is known of a toolchain beforehand, so that few cases are wasted on it."""
+
+    usual_type: str = "float32"
+    reads_versions: bool = True
+    unpacks: bool = True  # To its runtime, float16 weights behind a DEQUANTIZE are constants.
+
+
 class Sketch:
-    def __init__(self, op: str, choices: Choices) -> None:
+    def __init__(self, op: str, choices: Choices, habits: Habits) -> None:
         self.op = op
+        self._habits = habits
         self.pick, self.flag, self.size = choices.pick, choices.flag, choices.size
         self._type: str | None = None
 
     def use_types(self, *names: str) -> str:
         names = names or tuple(name for name in TYPES if self.op in UNSCALED or "plain" not in name)
-        self._type = self.pick("type", *names, pivots=("int8", "int16", "int32"))
+        ordered = sorted(names, key=lambda name: name != self._habits.usual_type or names[0] != "float32")
+        self._type = self.pick("type", *ordered, pivots=("int8", "int16", "int32"))
         return self._type
 
     @property
@@ -114,7 +125,7 @@ class Sketch:
         return replace(fixed(value, dtype), origin=self.pick(f"{name} origin", "stored", "fed"))
 
     def call(self, *inputs: Operand | None, results: Sequence[Operand] = (), **options: Any) -> Call:
-        versions = range(14) if self.op == "FULLY_CONNECTED" else range(8)
+        versions = range(14 if self.op == "FULLY_CONNECTED" else 8) if self._habits.reads_versions else [0]
         results = tuple(results) or (self.result(),)
         return Call(inputs, results, tuple(options.items()), self.pick("version", *versions))
 

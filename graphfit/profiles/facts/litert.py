@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from graphfit.formats.tflite.operators import data_index
 from graphfit.graph import Node, Tensor
 from graphfit.profiles.facts import fact
@@ -20,15 +22,46 @@ def _scale(tensor: Tensor) -> float | None:
     return max(tensor.quantization.scales, default=None) if tensor.quantization else None
 
 
-def _short(value: float) -> float:
-    """As a profile writes it, so that a value on a measured edge compares equal."""
-    return float(f"{value:.7g}")
+def _exponent(ratio: float) -> int:
+    return math.frexp(ratio)[1] - 1
 
 
 @fact
-def variable_count(node: Node) -> int:
-    """The number of inputs that are not constants."""
-    return sum(bool(tensor) and not tensor.is_constant for tensor in node.inputs)
+def has_variable_input(node: Node) -> bool:
+    """Whether any input is not a constant."""
+    return any(tensor and not tensor.is_constant for tensor in node.inputs)
+
+
+@fact
+def keeps_type(node: Node) -> bool:
+    """Whether the output has the type of the data."""
+    return _data(node).type_name == node.output.type_name
+
+
+@fact
+def has_negative_setting(node: Node) -> bool:
+    """Whether a shape, an order, a start, an end or a size holds a negative number."""
+    settings = (node.arg(name) for name in ("shape", "perm", "begin", "end", "size"))
+    return any(np.min(values, initial=0) < 0 for values in settings if values is not None)
+
+
+@fact
+def names_every_axis(node: Node) -> bool:
+    """Whether a slice has a start for each axis of its input."""
+    return node.inputs[1].size == node.inputs[0].rank
+
+
+@fact
+def shrinks(node: Node) -> bool:
+    """Whether the output is smaller than the data along some axis."""
+    return any(new < old for old, new in zip(_data(node).dims, node.output.dims, strict=False))
+
+
+@fact
+def has_packed_weights(node: Node) -> bool:
+    """Whether an input is a stored float16 tensor behind a DEQUANTIZE."""
+    packed = (maker.inputs for tensor in node.inputs if (maker := tensor.made_by("DEQUANTIZE")))
+    return any(tensor.is_stored and tensor.type_name == "float16" for inputs in packed for tensor in inputs)
 
 
 @fact
@@ -38,26 +71,26 @@ def same_scale(node: Node) -> bool:
 
 
 @fact
-def input_to_output_scale(node: Node) -> list[float] | None:
-    """Each quantised input's scale over the output's."""
+def log2_rescale(node: Node) -> list[int] | None:
+    """Each quantised input's scale over the output's, as a power of two, rounded down."""
     result = _scale(node.output)
-    return [_short(scale / result) for scale in map(_scale, node.inputs) if scale] if result else None
+    return [_exponent(scale / result) for scale in map(_scale, node.inputs) if scale] if result else None
 
 
 @fact
-def product_to_output_scale(node: Node) -> float | None:
-    """The data's scale times the second input's largest, over the output's."""
+def log2_product_rescale(node: Node) -> int | None:
+    """The same for the data's scale times the second input's largest."""
     if len(node.inputs) < 2:
         return None
     data, other, result = _scale(_data(node)), _scale(node.inputs[1]), _scale(node.output)
-    return _short(data * other / result) if data and other and result else None
+    return _exponent(data * other / result) if data and other and result else None
 
 
 @fact
-def negative_slope_scale(node: Node) -> float | None:
-    """The size of the multiplier that a quantised LEAKY_RELU has for negative values."""
-    ratios = input_to_output_scale(node)
-    return _short(abs(ratios[0] * node.attrs.get("alpha", 0))) if ratios else None
+def log2_slope_rescale(node: Node) -> int | None:
+    """The same for the multiplier that a quantised LEAKY_RELU has for negative values."""
+    data, slope, result = _scale(_data(node)), node.attrs.get("alpha"), _scale(node.output)
+    return _exponent(data * slope / result) if data and slope and result else None
 
 
 @fact

@@ -1,0 +1,75 @@
+"""What Vela drops, fuses and assumes before it decides what runs on an Ethos-U."""
+
+from __future__ import annotations
+
+from graphfit.formats.tflite.operators import RESIZES
+from graphfit.formats.tflite.source import TensorSource, default_shape
+from graphfit.graph import Node, Tensor
+from graphfit.profiles import Refusal
+from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in
+from graphfit.simulate.lowerings.litert import decided
+
+# Vela takes these operators' shapes from their outputs, and never reads the input at this position.
+UNREAD_SHAPES = {"RESHAPE": 1, "EXPAND_DIMS": 1, "TRANSPOSE_CONV": 0, **dict.fromkeys(RESIZES, 1)}
+SHAPE_ARITHMETIC = (
+    *("SHAPE", "STRIDED_SLICE", "SLICE", "PACK", "UNPACK", "CONCATENATION", "GATHER", "CAST", "RESHAPE"),
+    *("ADD", "SUB", "MUL", "FLOOR_DIV", "REDUCE_PROD", "SPLIT", "SPLIT_V", "EXPAND_DIMS", "SQUEEZE"),
+)
+LONGEST_CHAIN = 6
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+
+
+def _as_read(tensor: Tensor) -> Tensor:
+    """A dynamic first axis counts as 1. A tensor with no signature has the shape that the file stores."""
+    seen = stand_in(tensor)
+    seen.is_constant = tensor.is_stored
+    if tensor.shape and None in tensor.shape:
+        is_unsigned = isinstance(tensor.source, TensorSource) and not tensor.source.record["shape_signature"]
+        seen.shape = default_shape(tensor) if is_unsigned else (tensor.shape[0] or 1, *tensor.shape[1:])
+    return seen
+
+
+def _refusals(node: Node, context: Context) -> list[Refusal]:
+    inputs, outputs = ([_as_read(tensor) for tensor in side] for side in (node.inputs, node.outputs))
+    return context.support.refusals(like(node, inputs=inputs, outputs=outputs))
+
+
+@lowering("vela-batch")
+def dynamic_batch(node: Node, context: Context) -> Lowered | None:
+    """Vela compiles a dynamic batch as a batch of one."""
+    if all(tensor.is_static for tensor in (*node.inputs, *node.outputs) if tensor):
+        return None
+    return decided(node, _refusals(node, context))
+
+
+@lowering("vela-shape-chains", roots=list(UNREAD_SHAPES), members=SHAPE_ARITHMETIC, reach=LONGEST_CHAIN)
+def shape_chains(node: Node, context: Context) -> Lowered | None:
+    """The operators that compute the shape for one that the NPU takes are left with no reader, and go."""
+    place = UNREAD_SHAPES[node.op]
+    shape = node.input(place)
+    if shape is None or shape.producer is None or _refusals(node, context):
+        return None
+    chain = {shape.producer: None}
+    for link in (pending := [shape.producer]):
+        makers = [t.producer for t in link.inputs if t.producer and link.op != "SHAPE"]
+        pending += [maker for maker in makers if maker.op in SHAPE_ARITHMETIC and maker not in chain]
+        chain |= dict.fromkeys(pending)
+    inputs = [Tensor("", node.graph) if index == place else t for index, t in enumerate(node.inputs)]
+    # The rest of the chain may be data that others read, which `unread` leaves alone.
+    shared = [link for link in chain if not link.output.quantization and not link.output.is_float]
+    members = [] if context.is_sweep else shared
+    return Lowered([node], [like(node, inputs=inputs)], shared=members, refusals=[], unread=[shape.producer])
+
+
+@lowering("vela-dilation", roots=CONVOLUTIONS, members=["SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"])
+def dilation(node: Node, context: Context) -> Lowered | None:
+    """A convolution between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND is one dilated convolution."""
+    spread, gather = node.inputs[0].made_by("SPACE_TO_BATCH_ND"), node.output.only_consumer
+    if not spread or not gather or gather.op != "BATCH_TO_SPACE_ND" or not spread.output.only_consumer:
+        return None
+    gaps = spread.arg("block_shape")
+    if gaps != gather.arg("block_shape") or len(gaps) != 2:
+        return None
+    attrs = {**node.attrs, "padding": "SAME", "dilation_h_factor": gaps[0], "dilation_w_factor": gaps[1]}
+    fused = like(node, inputs=[spread.inputs[0], *node.inputs[1:]], outputs=gather.outputs, attrs=attrs)
+    return None if _refusals(fused, context) else Lowered([node, spread, gather], [fused], refusals=[])
