@@ -36,7 +36,7 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
     if output is not None:
         _refuse_overwriting(inputs[destination.in_place :], output)
     # Data files of the input must survive, even where they lie in the output's folder.
-    reserved = {path.name for path in inputs if output and _same_file(path, output.with_name(path.name))}
+    reserved = {path.name for path in inputs if output and _same_file(path, output.parent / path.name)}
     with staging_folder(None if destination.dry_run else output) as folder:
         path = folder / (output.name if output else f"model.{models[0][1].format}")
         outcomes, verdicts = [], []
