@@ -1,4 +1,4 @@
-"""The operators of a graph as they go into the file: in running order, and safe from LiteRT's memory planner."""
+"""The operators of a graph as they go into the file: in order, and safe from LiteRT's memory planner."""
 
 import copy
 import math
