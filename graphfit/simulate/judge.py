@@ -51,6 +51,8 @@ class Judge:
             return alone
         if not change.is_group and node is not change.nodes[0]:
             return []
+        if change.miscomputation:
+            return [change.miscomputation]
         into = [change.seen_as] if change.seen_as else change.into
         return [refusal for made in into for refusal in self._alone(made, change.refusals)]
 

@@ -141,7 +141,7 @@ class Outline:
             (plan.listed[step][0], refusal)
             for step in self.index_of
             for refusal in plan.support.miscomputations(plan.views.get(step, step))
-        ]
+        ] + [(plan.listed[step][0], why) for step, why in plan.miscomputed.items() if step in self.index_of]
 
     @property
     def islands(self) -> int:

@@ -27,6 +27,7 @@ class Plan:
         self.absorbed: dict[Node, list[Node]] = {}
         self.verdicts: dict[Node, list[Refusal]] = {}  # Where a lowering has decided.
         self.views: dict[Node, Node] = {}  # What the profile is asked about, if not the step itself.
+        self.miscomputed: dict[Node, Refusal] = {}
         self.late: dict[Node, int] = {}  # Steps of an expanded definition: how many rounds late they come.
         self.inserted: set[Node] = (
             set()
@@ -58,10 +59,12 @@ class Plan:
         except Unknown:
             return None
 
-    def _copy_graph(self, graph: Graph, parent: Graph | None) -> Graph:
+    def _copy_graph(
+        self, graph: Graph, parent: Graph | None, owner: Node | None = None, late: int = 0
+    ) -> Graph:
         copy = Graph(graph.name, graph.dialect, parent)
         copy.inputs = [self._new(tensor, copy) for tensor in graph.inputs]
-        self._copy_nodes(graph, copy, None, 0)
+        self._copy_nodes(graph, copy, owner, late)
         copy.outputs = [self._copy(tensor, copy) for tensor in graph.outputs]
         for tensor in copy.inputs:
             tensor.is_input = True
@@ -105,7 +108,7 @@ class Plan:
                 continue
             if node.subgraphs:
                 step.subgraphs = {
-                    key: self._copy_graph(inner, graph) for key, inner in node.subgraphs.items()
+                    key: self._copy_graph(inner, graph, owner, late) for key, inner in node.subgraphs.items()
                 }
             self._count += SPACING
             step.order = self._count
@@ -120,7 +123,7 @@ class Plan:
         self._copy_nodes(body, graph, owner, late)
         for outer, inner in zip(node.outputs, body.outputs, strict=False):
             copy = self._copies[outer] = self._copy(inner, graph)
-            if outer.is_static:
+            if outer.is_static and late < 2:
                 copy.shape = outer.shape
 
     def _add(self, step: Node, listed: list[Node]) -> None:
@@ -158,6 +161,8 @@ class Plan:
             self._add(step, listed)
             if change.refusals is not None:
                 self.verdicts[step] = change.refusals
+            if change.miscomputation is not None:
+                self.miscomputed[step] = change.miscomputation
             if change.seen_as is not None:
                 self.views[step] = change.seen_as
         if change.into:

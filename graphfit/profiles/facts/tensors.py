@@ -42,6 +42,7 @@ PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "scale": lambda tensor: tensor.quantization and list(tensor.quantization.scales),
     "zero_point": lambda tensor: tensor.quantization and list(tensor.quantization.zero_points),
     "quantized_axis": _quantized_axis,
+    "declared": lambda tensor: tensor.source is not None,
     "graph_input": lambda tensor: tensor.is_input,
     "graph_output": lambda tensor: tensor.is_output,
     "producer": lambda tensor: tensor.producer.op if tensor.producer else "none",

@@ -36,6 +36,8 @@ class Lowered:
     refusals: list[Refusal] | None = None
     # The node to check against the profile instead of `into`, such as one with quantised tensors.
     seen_as: Node | None = None
+    # Set if the result is not what the nodes compute.
+    miscomputation: Refusal | None = None
     # Nodes that go if nothing reads them any more, along with all that only they read.
     unread: Sequence[Node] = ()
 

@@ -34,7 +34,7 @@ def convert_to_channels_last(plan: Plan, graph: Graph) -> None:
         if not plan.support.refusals(plan.views.get(step, step))
     ]
     if wrapped:
-        mover = Mover(plan, graph, also=("QuantizeLinear", "DequantizeLinear"))
+        mover = Mover(plan, graph, also=["QuantizeLinear"])
         for step in wrapped:
             mover.to_channels_last(step)
         mover.push(eagerly=True)

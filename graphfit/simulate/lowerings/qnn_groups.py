@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable
+
 import numpy as np
 
 from graphfit.graph import Node
+from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in
 from graphfit.simulate.lowerings.ort_patterns import next_node, other_input
 
+SCALAR: dict[str, Callable[..., float]] = {
+    "Add": operator.add,
+    "Div": operator.truediv,
+    "Erf": math.erf,
+    "Mul": operator.mul,
+}
 SPACE_TO_DEPTH = ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])
 
 
@@ -48,7 +59,27 @@ def group_gelu(erf: Node, context: Context) -> Lowered | None:
         chain.append(node)
     if uses != 1 or [node.op for node in chain[2:]].count("Add") != 1 or chain[-1].op != "Mul":
         return None
-    return _as_one([*chain[:-1], *beside, chain[-1]], "Gelu", context)
+    nodes = [*chain[:-1], *beside, chain[-1]]
+    group = _as_one(nodes, "Gelu", context)
+    if group and not _computes_gelu(nodes, x):
+        note = f"{context.profile.name} mistakes the nodes around this Erf for a GELU, and ignores their constants"
+        group.miscomputation = Refusal("runtime", context.profile.name, erf.op, "wrong", note=note)
+    return group
+
+
+def _computes_gelu(nodes: list[Node], x: Tensor) -> bool:
+    for point in (-1.0, 0.5, 2.0):
+        values = {x: point}
+        for node in nodes:
+            operands = [values[tensor] if tensor in values else tensor.scalar() for tensor in node.inputs]
+            if None in operands or (node.op == "Div" and not operands[1]):
+                return False
+            values[node.output] = SCALAR[node.op](*operands)
+        if not math.isclose(
+            values[nodes[-1].output], point * (1 + math.erf(point / 2**0.5)) / 2, rel_tol=5e-3
+        ):
+            return False
+    return True
 
 
 @lowering("qnn-rank-6", roots=["Transpose", "Einsum"], members=["Reshape", "Gather"])
