@@ -13,7 +13,7 @@ CHOICES = {"CPU": "CPU", "GPU": "GPU", "NNAPI": "NNAPI", "vendor": "vendor SDK"}
 def conclude(result: BenchResult, budgets: Sequence[Budget]) -> None:
     timed = [each for each in result.measurements if each.frames]
     pairs = [(each, other) for each in timed if not each.is_baseline for other in _references(each, timed)]
-    result.differences = [found for pair in pairs if (found := difference(*pair))]
+    result.differences = list(filter(None, (difference(*pair) for pair in pairs)))
     for each in timed:
         for budget in () if each.is_baseline else budgets:
             check = _check(each, budget)

@@ -118,9 +118,11 @@ def _settings(
 ) -> list[Setting]:
     if not all(1 <= count <= 1024 for count in threads):
         raise InputError("--threads takes a number from 1 to 1024")
+    levels: list[str | None] = [one_of(level, LEVELS, "--optimization") for level in _listed(optimization)]
+    counts: list[int | None] = list(threads)
     combinations = itertools.product(
-        [one_of(level, LEVELS, "--optimization") for level in _listed(optimization)] or [None],
-        threads or [None],
+        levels or [None],
+        counts or [None],
         [parse_cores(text) for text in _listed(cores)] or [()],
         [one_of(mode, MODES, "--mode") for mode in _listed(modes)] or ["sequential"],
     )

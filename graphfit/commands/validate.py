@@ -6,6 +6,7 @@ from pathlib import Path
 from graphfit.errors import InputError, ToolchainError
 from graphfit.files import StrPath
 from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.quantization.survey import is_quantized
 from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.targets import load_target, runtime_of
@@ -18,7 +19,6 @@ from graphfit.validation.gate import (
     DEFAULT_SQNR_DB,
     DEFAULT_TARGET_ERROR,
     Thresholds,
-    is_quantized,
 )
 from graphfit.validation.pairing import choose_feeds, load_pair
 from graphfit.validation.result import ValidateResult

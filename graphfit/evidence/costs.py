@@ -29,7 +29,9 @@ def save_cost(path: Path, cost: CrossingCost, base: Profile | None, origin: str)
     figures = {"crossing_us": cost.microseconds, "crossing_gb_per_s": cost.gb_per_s}
     for key, value in figures.items():
         if value is not None:
-            table[key] = float(f"{value:.4g}")
-            if isinstance(table, tomlkit.items.Table):
-                table.item(key).comment(" ".join(f"measured in {origin}: {cost.basis}".split()))
+            item = tomlkit.item(float(f"{value:.4g}"))
+            is_inline = isinstance(table, tomlkit.items.InlineTable)
+            table[key] = (
+                item if is_inline else item.comment(" ".join(f"measured in {origin}: {cost.basis}".split()))
+            )
     write_text(path, tomlkit.dumps(document))

@@ -80,7 +80,7 @@ class Adb:
         return output.strip()
 
     def push(self, files: Mapping[str, bytes]) -> str:
-        """Copy files into a folder named by their hash, unless they are there. Returns the last one's path."""
+        """Copy files to a folder named by their hash, unless they are there. Returns the last's path."""
         digest = hashlib.sha256(
             b"".join(hashlib.sha256(data).digest() for data in files.values())
         ).hexdigest()

@@ -137,7 +137,7 @@ def _sample(
         # In an unsigned type, a negative value wraps round to the top of the range.
         return np.array(rng.integers(low, high, shape, endpoint=True)).astype(dtype)
     bottom, top = (0.5, 1.5) if spec.sets_size else (0, 1) if tame else RANGES[trial % len(RANGES)]
-    values = np.array(rng.random(shape, np.float64 if dtype == np.float64 else np.float32))
+    values: Array = np.array(rng.random(shape, np.float64 if dtype == np.float64 else np.float32))
     values *= top - bottom
     values += bottom
     return values.astype(dtype, copy=False)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from graphfit.errors import InputError
-from graphfit.graph import Model
 from graphfit.validation.metrics import OutputError
 
 DEFAULT_COSINE = 0.98
@@ -12,7 +11,6 @@ DEFAULT_COSINE = 0.98
 DEFAULT_SQNR_DB = 10.0
 #: The cosine also hides a few values that are far off. float16 stays well within this share of the peak.
 DEFAULT_TARGET_ERROR = 0.1
-QUANTIZED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
 
 
 @dataclass(frozen=True)
@@ -54,11 +52,3 @@ class Thresholds:
 
     def shortfalls(self, outputs: Iterable[OutputError]) -> list[str]:
         return [found for output in outputs if (found := self.shortfall(output))]
-
-
-def is_quantized(model: Model) -> bool:
-    return any(
-        node.op_type.startswith(QUANTIZED_OPERATORS)
-        or any(tensor.quantization and not tensor.is_float for tensor in node.inputs)
-        for node in model.walk()
-    )

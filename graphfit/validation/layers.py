@@ -16,6 +16,7 @@ from graphfit.validation.metrics import OutputError, dequantized, measure
 from graphfit.validation.reference import AS_WRITTEN
 
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "QUANTIZE", "DEQUANTIZE")
+CLAMPS = ("Relu", "Clip")
 #: Quantisation noise creeps up from layer to layer. A fault is a leap: to at least this share of the
 #: signal, to this many times the noise that came in, and not dwarfed by a later leap.
 LEAST_NOISE, LEAST_GROWTH, LEAST_SHARE_OF_LARGEST = 0.1, 2.5, 0.25
@@ -44,9 +45,7 @@ def first_parting(
 ) -> Parting | None:
     """Each side is a model, its file and its feed. None if they share no tensor at which they part."""
     produced = {tensor.name: tensor for tensor in _computed(new[0])}
-    pairs = [
-        (tensor, probe) for tensor in _computed(old[0]) if (probe := _counterpart(tensor.name, produced))
-    ]
+    pairs = list(_pairs(old[0], produced, exact).items())
     if not pairs:
         return None
     expected = _read(*old, [tensor.name for tensor, _ in pairs])
@@ -60,14 +59,24 @@ def first_parting(
         real = dequantized(want, tensor.quantization), dequantized(got, probe.quantization)
         errors[tensor] = probe, measure(tensor.name, [real])
         if exact and difference(want, got):
-            return _parting(*errors[tensor])
+            return _parting(*errors[tensor], CONVERSIONS)
     leap = None if exact else _first_leap(old[0], {tensor: error for tensor, (_, error) in errors.items()})
-    return _parting(*errors[leap]) if leap else None
+    return _parting(*errors[leap], CONVERSIONS + CLAMPS) if leap else None
 
 
 def _computed(model: Model) -> Iterator[Tensor]:
     for node in model.graph.nodes:
         yield from (tensor for tensor in node.outputs if tensor and not tensor.is_constant)
+
+
+def _pairs(old: Model, produced: dict[str, Tensor], exact: bool) -> dict[Tensor, Probe]:
+    pairs = {}
+    for tensor in _computed(old):
+        if probe := _counterpart(tensor.name, produced):
+            # A quantiser gives a layer the range of its activation, and so does the clipping itself.
+            reader = tensor.only_consumer
+            pairs[reader.output if not exact and reader and reader.op in CLAMPS else tensor] = probe
+    return pairs
 
 
 def _counterpart(name: str, produced: dict[str, Tensor]) -> Probe | None:
@@ -130,9 +139,10 @@ def _first_leap(model: Model, errors: dict[Tensor, OutputError]) -> Tensor | Non
     return worst if largest > 1e-9 else None
 
 
-def _parting(probe: Probe, error: OutputError) -> Parting:
+def _parting(probe: Probe, error: OutputError, passed: tuple[str, ...]) -> Parting:
+    """The layer is the first one upstream whose operator is not in `passed`."""
     node: Node | None = probe.tensor.producer
     assert node is not None
-    while node.op in CONVERSIONS and (earlier := node.inputs[0].producer):
+    while node.op in passed and (earlier := node.inputs[0].producer):
         node = earlier
     return Parting(node.name, node.op_type, error.name, error.cosine, error.sqnr_db)

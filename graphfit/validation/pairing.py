@@ -13,10 +13,10 @@ from graphfit.preprocessing.discovery import discover
 from graphfit.preprocessing.feeds import load_data, translate_feed
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.image_input import as_image, image_inputs
+from graphfit.quantization.survey import is_quantized
 from graphfit.runtimes.placement import Values
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
-from graphfit.validation.gate import is_quantized
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.metrics import dequantized
 from graphfit.validation.specs import input_specs

@@ -280,7 +280,7 @@ def _entered(feed: Feed, signature: str | None) -> Feed:
     )
 
 
-def _other_signatures(model: Model) -> list[tuple[str, Graph]]:
+def _other_signatures(model: Model) -> list[tuple[str | None, Graph]]:
     """The key of each TFLite entry point after the main one, with its graph."""
     if len(model.graphs) == 1:
         return []

@@ -81,7 +81,8 @@ def output_shortfalls(
     if fixed.status == "broken":
         return [f"on the target, {fixed.reason}"], []
     before: dict[str, OutputError] = {each.name: each for each in original.outputs} if original else {}
-    failures, warnings = [], []
+    failures: list[str] = []
+    warnings: list[str] = []
     for output in fixed.outputs:
         found = thresholds.shortfall(output)
         if found is None or (not real_data and not output.mismatch and output.max_abs < NEGLIGIBLE_ERROR):

@@ -156,7 +156,10 @@ def test_real_tflite_logs(inspect, adapter, middle, partitions, refused):
 
 @pytest.mark.parametrize(("taken", "stretches", "partitions"), [(9, 1, 1), (7, 4, 2), (7, 3, None)])
 def test_tflite_counts_the_cpus_stretches_among_its_partitions(inspect, taken, stretches, partitions):
-    line = f"Replacing {taken} out of 9 node(s) with delegate (TfLiteNnapiDelegate) node, yielding {stretches} partitions for the whole graph."
+    line = (
+        f"Replacing {taken} out of 9 node(s) with delegate (TfLiteNnapiDelegate) node, "
+        f"yielding {stretches} partitions for the whole graph."
+    )
     found = inspect(f"01-02 03:04:05.678  100  100 I tflite  : {line}").evidence
     assert (found.partitions, found.cpu_count, found.target) == (partitions, 9 - taken, "nnapi")
 
@@ -172,7 +175,10 @@ def test_benchmark_models_operator_profile(inspect):
         for op, ms, name, index in rows
     ]
     header = "\t[node type]\t[start]\t[first]\t[avg ms]\t[%]\t[cdf%]\t[mem KB]\t[times called]\t[Name]"
-    applied = "Explicitly applied NNAPI delegate, and the model graph will be partially executed by the delegate w/ 1 delegate kernels."
+    applied = (
+        "Explicitly applied NNAPI delegate, and the model graph will be partially executed by "
+        "the delegate w/ 1 delegate kernels."
+    )
     found = inspect("\n".join([applied, "=== Run Order ===", header, *table])).evidence
     assert [(each.unit, each.milliseconds) for each in found.segments] == [
         ("TfLiteNnapiDelegate", 2.5),
@@ -182,7 +188,10 @@ def test_benchmark_models_operator_profile(inspect):
 
 def test_logcat_shows_that_nnapi_ran_on_its_own_cpu_device(inspect):
     def logcat(*choices):
-        summary = "GetCapability, number of partitions supported by NNAPI: 1 number of nodes in the graph: 3 number of nodes supported by NNAPI: 3"
+        summary = (
+            "GetCapability, number of partitions supported by NNAPI: 1 number of nodes in the "
+            "graph: 3 number of nodes supported by NNAPI: 3"
+        )
         lines = [
             f"I/ExecutionPlan( 7): ModelBuilder::findBestDeviceForEachOperation({op}:0) = 1 ({device})"
             for op, device in choices

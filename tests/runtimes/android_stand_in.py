@@ -53,10 +53,14 @@ def onnxruntime_perf_test(arguments):
         lines[1:] = [" Node(s) placed on [NnapiExecutionProvider]. Number of nodes: 2"]
         lines += [f"  NNAPI_1_{n} (NnapiExecutionProvider_NNAPI_1_{n}_{n})" for n in range(2)]
         lines += [" Node(s) placed on [CPUExecutionProvider]. Number of nodes: 1", "  Softsign (middle)"]
-    prefix = "01-02 03:04:05.678  100  100 V onnxruntime:  [V:onnxruntime:, session_state.cc:1 VerifyEachNodeIsAssignedToAnEp] "
+    prefix = (
+        "01-02 03:04:05.678  100  100 V onnxruntime:  [V:onnxruntime:, session_state.cc:1 "
+        "VerifyEachNodeIsAssignedToAnEp] "
+    )
     (PHONE / "logcat.txt").write_text("\n".join(prefix + line for line in lines if given.v))
     print(
-        "Session creation time cost: 0.25 s\nFirst inference time cost: 9 ms\nPeak working set size: 52428800 bytes"
+        "Session creation time cost: 0.25 s\nFirst inference time cost: 9 ms\nPeak working "
+        "set size: 52428800 bytes"
     )
     if given.results:
         with open(given.results, "a") as file:
@@ -72,7 +76,8 @@ def benchmark_model(arguments):
     print("INFO: count=12 first=9000 curr=3000 min=3000 max=9000 avg=3500 std=1658\n")
     print(f"INFO: count={given['num_runs']} first=3000 curr=5000 min=3000 max=5000 avg=4000 std=816\n")
     print(
-        "INFO: Inference timings in us: Init: 120000, First inference: 9000, Warmup (avg): 3500, Inference (avg): 4000"
+        "INFO: Inference timings in us: Init: 120000, First inference: 9000, Warmup (avg): "
+        "3500, Inference (avg): 4000"
     )
     if given.get("enable_op_profiling") == "true":
         steps = [("CONV_2D", "first", 0), ("SIN", "middle", 1), ("CONV_2D", "last", 2)]
@@ -82,7 +87,8 @@ def benchmark_model(arguments):
         print("\t[node type]\t[first]\t[avg ms]\t[%]\t[cdf%]\t[mem KB]\t[times called]\t[Name]")
         for op, name, index in steps:
             print(
-                f"\t{op:>40}\t    1.500\t    1.250\t 33.333%\t 33.333%\t     0.000\t        1\t[{name}]:{index}"
+                f"\t{op:>40}\t    1.500\t    1.250\t 33.333%\t 33.333%\t     0.000\t        "
+                f"1\t[{name}]:{index}"
             )
         print("\n====== Top by Computation Time ======")
 

@@ -46,7 +46,10 @@ class Board:
         )
         (folder / ".bashrc").write_text("echo Welcome to the board\n")
         (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
-        common = f"HostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly yes\nIdentityAgent none\n"
+        common = (
+            f"HostName 127.0.0.1\nPort {port}\nIdentityFile {folder}/user\nIdentitiesOnly "
+            "yes\nIdentityAgent none\n"
+        )
         (folder / "config").write_text(
             f"Host board\nUserKnownHostsFile {folder}/known_hosts\n"
             f"Host *\n{common}BatchMode yes\nStrictHostKeyChecking yes\nUserKnownHostsFile {folder}/empty\n"
@@ -119,7 +122,7 @@ def test_the_host_check_of_the_users_config_applies(board):
 
 
 def test_a_board_without_python_says_so(board):
-    with pytest.raises(MissingToolchainError, match="on ssh://board.*no such python: .*not found"):
+    with pytest.raises(MissingToolchainError, match=r"on ssh://board.*no such python: .*not found"):
         open_toolchain("ort-cpu", device=board.url(python="no such python"))
 
 

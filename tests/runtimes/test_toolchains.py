@@ -114,9 +114,11 @@ def test_a_cached_verdict_needs_no_toolchain_and_depends_on_model_and_options(tm
 
 def test_a_missing_toolchain_says_how_to_get_it(monkeypatch):
     monkeypatch.setenv("GRAPHFIT_RKNN_PYTHON", "/no/such/python")
-    with pytest.raises(MissingToolchainError, match="/no/such/python.*graphfit setup rknn"):
+    with pytest.raises(MissingToolchainError, match=r"/no/such/python.*graphfit setup rknn"):
         open_toolchain("rknn")
-    with pytest.raises(MissingToolchainError, match="no NnapiExecutionProvider, only .*CPUExecutionProvider"):
+    with pytest.raises(
+        MissingToolchainError, match=r"no NnapiExecutionProvider, only .*CPUExecutionProvider"
+    ):
         open_toolchain("ort", {"provider": "NnapiExecutionProvider"})
     with pytest.raises(MissingToolchainError, match="delegate does not load"):
         open_toolchain("litert-delegate", {"path": "/no/such/delegate.so"})

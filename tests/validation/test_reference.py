@@ -13,7 +13,10 @@ from tests.runtimes.models import convolutions, tflite_convolutions
 from tests.support import parse
 
 VECTOR = "(float[16] x) => (float[16] y)"
-BRANCH = "y = If(c) <then_branch = t () => (float[16] a) {{ a = {}(x) }}, else_branch = e () => (float[16] b) {{ b = Neg(x) }}>"
+BRANCH = (
+    "y = If(c) <then_branch = t () => (float[16] a) {{ a = {}(x) }}, else_branch = e () "
+    "=> (float[16] b) {{ b = Neg(x) }}>"
+)
 CONSTANTS = {
     "top": np.float32(100),
     "rate": np.int64(16000),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
+from importlib import import_module
 from time import perf_counter
 from typing import Any, Callable  # noqa: UP035
 
@@ -19,8 +20,7 @@ class Resizer:
     """Colour conversion, crop, rotation and resize by edgefirst-image, on a 2-D engine if there is one."""
 
     def __init__(self, plan: dict[str, Any]) -> None:
-        import edgefirst.image as hal
-
+        hal = import_module("edgefirst.image")
         self.processor = hal.ImageProcessor()
         pixel_format = getattr(hal.PixelFormat, plan["format"].title())
         self.source = self.processor.create_image(*plan["frame_size"], pixel_format)
