@@ -17,7 +17,8 @@ Steps = Generator[list[Experiment], None, None]
 BISECTION_POINTS = 3
 SURPRISES_SHRUNK = 8
 ENOUGH_WITNESSES = 12
-ENOUGH_FAILURES = 3  # For each condition of a cause.
+ENOUGH_FAILURES = 2  # For each condition of a cause.
+MOST_FAILURES = 40  # An operator that has failed this often gets no more random cases.
 # How often a random change may be one that has never been accepted.
 DARING = 0.12
 
@@ -135,7 +136,7 @@ class Study:
             answered = self.knowledge.experiments[before:]
             surprises = [each for each in answered if self.knowledge.predict(each.row) is not each.outcome]
             patience = 2 if surprises else patience - 1
-            if not patience:
+            if not patience or len(self.knowledge.having(Outcome.FAILS)) > MOST_FAILURES:
                 return
             self._revise()
 

@@ -34,7 +34,7 @@ def assemble(s: Sketch, call: Call, choices: Choices, between: bool) -> Case:
     follows_data = any(operand.typical is not None for operand in operands)
     declared = not dynamic and (not follows_data or s.flag("output declared"))
     tensors = [each for each in (*fed, *results) if each]
-    _avoid_edge_faults(s.op, tensors, place)
+    _avoid_edge_faults(tensors, place)
 
     digest = hashlib.sha256(repr((s.op, sorted(choices.settings.items()))).encode()).hexdigest()
     fragment = Fragment(f"c{digest[:11]}", s.opset)
@@ -57,11 +57,11 @@ def assemble(s: Sketch, call: Call, choices: Choices, between: bool) -> Case:
     return Case(s.op, fragment.name, data, s.opset, 1 + elements // ELEMENTS_PER_LOAD, risky=is_empty)
 
 
-def _avoid_edge_faults(op: str, tensors: list[Operand], place: str) -> None:
+def _avoid_edge_faults(tensors: list[Operand], place: str) -> None:
     """Toolchains convert 64-bit tensors at a partition's edge. A fault there would be blamed on the node."""
     for tensor in tensors:
         require(tensor.dtype != "float64" or place == "alone")
-        require(tensor.dtype not in ("int64", "uint64") or len(tensor.shape) != 5 or op == "Cast")
+        require(tensor.dtype not in ("int64", "uint64") or len(tensor.shape) != 5)
 
 
 def _node(op: str, call: Call, inputs: list[str], outputs: list[str]) -> NodeProto:
