@@ -1,4 +1,5 @@
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +8,7 @@ from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
 from graphfit.rules.quantization import signedness
 from graphfit.rules.quantization.per_tensor import per_channel_to_per_tensor
-from graphfit.rules.quantization.qoperator_to_qdq import qoperator_to_qdq
+from graphfit.rules.quantization.qoperator_to_qdq import qoperator_to_qdq, qoperator_to_qdq_rounded
 from graphfit.rules.quantization.requantization import drop_requantization, match_scales
 from tests.preprocessing.pictures import run
 from tests.support import apply_rule, assert_same, parse, random_feeds, session
@@ -204,6 +205,14 @@ def test_qoperators_become_qdq_groups(seed):
         # Only a value within float rounding of a tie may differ.
         assert np.abs(want - got).max() <= 1
         assert np.count_nonzero(want - got) <= 1
+
+
+def test_a_runtime_that_merges_the_group_again_gives_the_same_bytes():
+    model = qoperator(np.random.default_rng(0), *QOPERATORS["conv"])
+    applied, (feed,) = apply_rule(qoperator_to_qdq_rounded, model), random_feeds(model, [(0, 256)])
+    merging = onnxruntime.InferenceSession(applied.model.SerializeToString())
+    assert "Conv" in applied.ops
+    np.testing.assert_array_equal(merging.run(None, feed), session(model).run(None, feed))
 
 
 def test_a_qoperator_with_its_channels_last_stays():

@@ -2,7 +2,8 @@
 
 The two forms are defined to mean the same. Accelerators that take only QDQ groups run the group as one
 integer operator again. As between any two integer kernels, a result that falls within float rounding of
-the middle of two steps may land on either. The scales and zero points must be constants.
+the middle of two steps may land on either. Where that shows in the outputs, `fix` leaves this rule out;
+see `qoperator-to-qdq-rounded`. The scales and zero points must be constants.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite import Builder, Kind, Proposal, Skip, rule
 
 PER_AXIS_OPSET = 13
 CONTRIB = "com.microsoft."
@@ -101,3 +102,14 @@ def qoperator_to_qdq(node: Node, build: Builder) -> Proposal:
     if any(tensor.is_float and tensor.type_name != "float32" for tensor in node.inputs):
         return Skip(f"the scales of {node.name} are not float32")
     return CONVERTERS[node.op](node, build)
+
+
+@rule("qoperator-to-qdq-rounded", root=tuple(CONVERTERS), kind=Kind.APPROXIMATE, min_opset=PER_AXIS_OPSET)
+def qoperator_to_qdq_rounded(node: Node, build: Builder) -> Proposal:
+    """Write an integer operator as a QDQ group, where the CPU check sees a difference of rounding.
+
+    It is the rewrite of `qoperator-to-qdq`. The check runs a group in float, as it is written, and a deep
+    network magnifies the rare values that then round to the other step. A runtime that merges the group
+    into an integer operator again gives the original's results.
+    """
+    return qoperator_to_qdq.propose(node, build)
