@@ -36,6 +36,8 @@ def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
         return None
     if pad.attrs["mode"] != "constant" or pad.input("axes") or window.attrs.get("auto_pad") != "NOTSET":
         return None
+    if not all(pad.inputs):
+        return None
     value, pads = pad.input("constant_value"), pad.arg("pads")
     if (pad.attrs.get("value", 0) if value is None else value.scalar()) != 0 or min(pads) < 0:
         return None

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphfit.graph import Node
+from graphfit.graph import Node, Tensor
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in
 from graphfit.simulate.lowerings.ort_patterns import next_node, other_input
@@ -62,7 +62,7 @@ def group_gelu(erf: Node, context: Context) -> Lowered | None:
     nodes = [*chain[:-1], *beside, chain[-1]]
     group = _as_one(nodes, "Gelu", context)
     if group and not _computes_gelu(nodes, x):
-        note = f"{context.profile.name} mistakes the nodes around this Erf for a GELU, and ignores their constants"
+        note = f"{context.profile.name} takes this Erf pattern for a GELU, whatever its constants"
         group.miscomputation = Refusal("runtime", context.profile.name, erf.op, "wrong", note=note)
     return group
 
