@@ -1,5 +1,7 @@
 """The `graphfit` program: one module per command, each with a function `command`."""
 
+import atexit
+import gc
 import signal
 import sys
 from importlib import import_module
@@ -45,6 +47,9 @@ def _app(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     # As an exception, a termination request still removes partial files and stops child processes.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    # A graph is many small objects that live to the end, so looking for cycles among them only costs time.
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
     try:
         with showing_progress():
             _app(sys.argv[1:])(prog_name="graphfit")

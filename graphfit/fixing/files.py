@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +40,21 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
     reserved = {path.name for path in inputs if output and _same_file(path, output.parent / path.name)}
     with staging_folder(None if destination.dry_run else output) as folder:
         path = folder / (output.name if output else f"model.{models[0][1].format}")
-        outcomes, verdicts = [], []
+        outcomes: list[Outcome] = []
+        verdicts: list[Verdicts] = []
         for index, (source, model) in enumerate(models):
             request = make_request(model)
             place = folder / f"member{index}.tflite" if file.is_bundle else path
             given = source if isinstance(source, bytes) else file.path or file.contents()
             if request.interface.split_tail and output is not None:
                 _refuse_overwriting(inputs, tail_path(output))
-            outcomes.append(Pipeline(given, model.name, request, place, reserved).run())
+            before = cache(partial(_lint, model, request, job, picture))
+            outcome = Pipeline(given, model, request, place, reserved).run(meanwhile=before)
             name = str(output or file.name) + model.name.removeprefix(file.name)
-            verdicts += _verdicts(model, load(place, name=name), request, job, outcomes[-1], picture)
+            after = _lint(outcome.model, request, job, picture) if outcome.model else before()
+            after = [_with_skips(replace(result, model=name), outcome) for result in after]
+            verdicts += map(Verdicts, before(), after)
+            outcomes.append(outcome)
         files = _bundled(job, models, outcomes, path) if file.is_bundle else outcomes[0].files
         sizes = [sum(each.stat().st_size for each in paths) for paths in (inputs, files)]
         result = _summary(outcomes, verdicts, sizes[0] or len(file.contents()), sizes[1])
@@ -76,16 +82,8 @@ def _refuse_overwriting(inputs: Sequence[Path], output: Path) -> None:
         )
 
 
-def _verdicts(
-    old: Model, new: Model, request: Request, job: Job, outcome: Outcome, picture: bool
-) -> list[Verdicts]:
-    return [
-        Verdicts(
-            check(old, profile, job, picture=picture),
-            _with_skips(check(new, profile, job, picture=picture), outcome),
-        )
-        for profile in request.profiles
-    ]
+def _lint(model: Model, request: Request, job: Job, picture: bool) -> list[LintResult]:
+    return [check(model, profile, job, picture=picture) for profile in request.profiles]
 
 
 def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:

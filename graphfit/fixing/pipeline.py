@@ -35,22 +35,27 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     skips: dict[str, dict[str, str]] = field(default_factory=dict)  # By node and rule.
     comparison: Comparison | None = None
+    model: Model | None = None  # As read back from its file; None if it is the original.
     write_sidecars: Callable[[Path], list[str]] | None = None
     verified: bool = False
     withheld: bool = False  # There were rewrites, and they could not be shown to be right.
 
 
 class Pipeline:
-    def __init__(self, source: Path | bytes, name: str, request: Request, path: Path, reserved: set[str]):
-        self._source, self._name, self._request = source, name, request
+    def __init__(self, source: Path | bytes, given: Model, request: Request, path: Path, reserved: set[str]):
+        self._source, self._given, self._name, self._request = source, given, given.name, request
         self._path, self._reserved = path, reserved
         self._outcome = Outcome()
 
-    def run(self) -> Outcome:
-        with Verifier(self._source, self._name, self._request) as self._verifier:
+    def run(self, meanwhile: Callable[[], object]) -> Outcome:
+        """`meanwhile` is called whenever there is only a child process to wait for."""
+        model = load(self._source, self._request.shapes, self._name)
+        with Verifier(self._source, self._given, model, self._request) as self._verifier:
+            self._verifier.meanwhile = meanwhile
             self._outcome.notes += self._verifier.warnings
-            while not self._finish(self._best_draft()):
-                pass  # Each pass leaves one more rule out, so this ends.
+            # Each pass leaves one more rule out, so this ends.
+            while not self._finish(self._best_draft(model)):
+                model = load(self._source, self._request.shapes, self._name)
         return self._outcome
 
     def _draft(self, model: Model, converted: bool = False) -> Draft:
@@ -62,16 +67,16 @@ class Pipeline:
         ]
         return draft
 
-    def _best_draft(self) -> Draft:
+    def _best_draft(self, model: Model) -> Draft:
         request = self._request
-        best = first = self._draft(load(self._source, request.shapes, self._name))
+        best = first = self._draft(model)
         if not request.may_convert_opset or any(e.rule == OPSET_CONVERSION for e in self._outcome.left_out):
             return best
         for opset in opset_choice.promising_opsets(first.search, request.profiles, first.rules):
             from graphfit.formats.onnx.opsets import in_opset
 
-            if not best.search.standing.is_clean and (model := in_opset(first.model, opset, request.shapes)):
-                draft = self._draft(model, converted=True)
+            if not best.search.standing.is_clean and (other := in_opset(first.model, opset, request.shapes)):
+                draft = self._draft(other, converted=True)
                 new, old = draft.search.standing, best.search.standing
                 best = draft if new.is_no_worse_than(old) and new.ranks != old.ranks else best
         return best
@@ -99,6 +104,7 @@ class Pipeline:
             if not self._passes(comparison, draft, len(draft.steps)):
                 return self._withhold(f"the two models in sequence are wrong: {comparison.reason}")
         outcome.interface[:0] = [change.description for change in draft.changes]
+        outcome.model = self._verifier.candidate
         outcome.write_sidecars = draft.interface.write_sidecars
         outcome.applied, outcome.comparison = draft.applied(), comparison
         outcome.verified = comparison.status != "unverified"
@@ -152,13 +158,14 @@ class Pipeline:
 
     def _keep_original(self) -> None:
         self._outcome.files = self._copy_original()
+        self._verifier.meanwhile()
         problem = self._verifier.problem
         self._outcome.verified = problem is None
         if problem:
             self._outcome.notes.append(f"not verified: {problem}")
 
     def _copy_original(self) -> list[Path]:
-        model = load(self._source, name=self._name)
+        model = self._given
         if model.dialect.data_files():
             model.reserved_names = self._reserved
             return model.dialect.write(model, self._path)

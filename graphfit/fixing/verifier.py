@@ -1,6 +1,7 @@
 """Hold written candidates against the original: values, interface, metadata and size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -31,19 +32,24 @@ class Suite(NamedTuple):
 class Verifier:
     """The original starts to run at once, in the background, while the search goes on."""
 
-    def __init__(self, source: Path | bytes, name: str, request: Request) -> None:
-        self._source, self._name, self._request = source, name, request
+    def __init__(self, source: Path | bytes, given: Model, frozen: Model, request: Request) -> None:
+        """`given` is the model as in its file. `frozen` has the request's shapes, and may be edited after this."""
+        self._source, self._name, self._request = source, given.name, request
         self._references = ExitStack()
+        self._waiter = self._references.enter_context(ThreadPoolExecutor(1))
+        self.meanwhile: Callable[[], object] = lambda: None  # Work to do while a candidate runs.
         self.warnings: list[str] = []
-        self.original = load(source, request.shapes, name)
-        # What the result should look like from outside.
-        self._expected, self._changes = self.original, []
+        self.candidate: Model | None = None  # The last one checked, as read back from its file.
+        self.original, self._changes = frozen, []
+        self._expected = frozen  # What the result should look like from outside.
         if replace(request.interface, split_tail=False) != Interface():
-            self._expected = load(source, request.shapes, name)
+            self.original, self._expected = (load(source, request.shapes, given.name) for _ in range(2))
             self._changes = change_interface(Editor(self._expected), request).changes
         self._samples = self._read_samples()
         self._made_up = self._start(self._plan(tame=False))
         self._may_retry = bool(self._changes)
+        if self.original is frozen:
+            self.original = self._expected = given
 
     def __enter__(self) -> Self:
         return self
@@ -72,20 +78,21 @@ class Verifier:
             _ = self.problem
         suites = [self._made_up] if exact or self._samples is None else []
         suites += [self._samples] if self._samples else []
-        results = [
-            suite.reference.check(
-                files[0], tail=tail, feeds=suite.feeds, convert_outputs=self._original_outputs
+        convert = self._original_outputs
+        runs = [
+            self._waiter.submit(
+                each.reference.check, files[0], tail=tail, feeds=each.feeds, convert_outputs=convert
             )
-            for suite in suites
+            for each in suites
         ]
-        comparison = min(results, key=lambda result: WORST_FIRST.index(result.status))
-        if comparison.status == "broken" or tail is not None:
-            return comparison
         try:
-            fault = self._size_fault(files) or self._form_fault(load(files[0], name=self._name))
+            self.candidate = load(files[0], name=self._name)
+            fault = None if tail else self._size_fault(files) or self._form_fault(self.candidate)
         except InputError as error:
             fault = f"it cannot be read back: {error}"
-        return Comparison("broken", fault) if fault else comparison
+        self.meanwhile()
+        comparison = min((run.result() for run in runs), key=lambda each: WORST_FIRST.index(each.status))
+        return Comparison("broken", fault) if fault and comparison.status != "broken" else comparison
 
     def _start(self, feeds: list[Feed] | None) -> Suite:
         """`feeds` are for the new interface. None leaves the choice to the reference."""

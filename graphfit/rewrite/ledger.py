@@ -21,8 +21,7 @@ STORED_BYTES_PER_UNIT = 16
 CONSTANT_NODE = 64
 CONSTANT_BYTES_PER_UNIT = 64
 ASSUMED_SIZE = 16
-# A verdict depends on the neighbours too: a QDQ group, a fusion.
-NEIGHBOUR_HOPS = 2
+QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 NEIGHBOURS_PER_TENSOR = 8
 
 
@@ -51,12 +50,20 @@ class Ledger:
 
     def record(self, change: Change) -> None:
         changed = [*change.added, *change.altered, *change.removed]
+        edited = set(changed)
         tensors = [tensor for node in changed for tensor in node.inputs] + change.released
         updates: dict[Node | Tensor, Cost] = {
             tensor: _storage_cost(tensor) for tensor in tensors if tensor.is_stored
         }
-        for node in surroundings(changed, NEIGHBOUR_HOPS):
-            updates[node] = self._cost(node) if is_live(node) else FREE
+        # A verdict depends on the neighbours too. A fusion or a QDQ group can reach one node further.
+        near = surroundings(changed, 1)
+        linking = [node for node in near if node.op in QUANTIZERS or self.penalty(node)]
+        for node in near | surroundings(linking, 1):
+            is_unmoved = node.is_constant and node not in edited and not self.penalty(node)
+            if not is_live(node):
+                updates[node] = FREE
+            elif not is_unmoved:
+                updates[node] = self._cost(node)
         before = {key: self._entries.get(key, FREE) for key in updates}
         self._editor.journal.do(partial(self._enter_all, updates), partial(self._enter_all, before))
 

@@ -26,9 +26,9 @@ NO_PARTITION = 2**31
 
 @dataclass(frozen=True)
 class Standing:
-    """For each target: whether it refuses the model, its partitions, and its CPU nodes. Lower is better."""
+    """For each target: its faults (no load, or wrong values), partitions and CPU nodes. Lower is better."""
 
-    ranks: tuple[tuple[bool, int, int], ...]
+    ranks: tuple[tuple[int, int, int], ...]
     on_cpu: dict[Node, None]
 
     def is_no_worse_than(self, other: "Standing") -> bool:
@@ -36,7 +36,7 @@ class Standing:
 
     @property
     def is_clean(self) -> bool:
-        return all(rank == (False, 1, 0) for rank in self.ranks)
+        return all(rank == (0, 1, 0) for rank in self.ranks)
 
     @property
     def is_cut(self) -> bool:
@@ -99,7 +99,8 @@ class Search:
                 self.standing = bold
         else:
             self.standing = bold
-        self.ledger.recount()
+        if self.ledger.total.penalty or not self.standing.is_clean:
+            self.ledger.recount()  # An edit can change a verdict further off than the ledger looks.
         return journal.position != start
 
     def _sweep(self, nodes: Sequence[Node], depth: int, spreads: bool) -> None:
@@ -139,7 +140,11 @@ class Search:
         outlines = [outline(self.editor.model, profile) for profile in self._profiles]
         # Having no partition is worst of all, unless there is nothing to run.
         ranks = tuple(
-            (not each.loads, len(each.groups) or (NO_PARTITION if each.cpu else 1), len(each.cpu))
+            (
+                (not each.loads) + len(each.miscomputed),
+                len(each.groups) or (NO_PARTITION if each.cpu else 1),
+                len(each.cpu),
+            )
             for each in outlines
         )
         return Standing(ranks, {cpu.node: None for each in outlines for cpu in each.cpu})

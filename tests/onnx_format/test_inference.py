@@ -165,3 +165,18 @@ def test_a_function_that_calls_itself_is_refused():
         <domain: "local", opset_import: ["" : 17, "local" : 1]> Again(a) => (out) { out = local.Again(a) }"""
     with pytest.raises(InputError, match="nest more than 16 deep"):
         load(parse(text))
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("QLinearConcat<axis=1>(s, z, x, s, z, x, s, z)", (1, 4, 7, 7)),
+        ("QLinearAveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x, s, z, s, z)", (1, 2, 4, 4)),
+        ("QLinearGlobalAveragePool(x, s, z, s, z)", (1, 2, 1, 1)),
+    ],
+)
+def test_the_runtimes_own_quantised_operators_have_the_shapes_that_it_gives(call, shape):
+    text = f"(uint8[1,2,7,7] x) => (uint8[A,B,C,D] y) {{ y = com.microsoft.{call} }}"
+    model = parse(text, {"s": np.float32(1), "z": np.uint8(0)})
+    (result,) = session(model).run(None, {"x": np.zeros((1, 2, 7, 7), np.uint8)})
+    assert output_of(model).shape == result.shape == shape

@@ -38,6 +38,7 @@ class OnnxDialect(Dialect):
         self.input_records: dict[Tensor, ValueInfoProto] = {}
         self.inferred: dict[Hashable, list[control_flow.Facts]] = {}
         self.nodes_read = 0
+        self.trusts_declarations = False
         self._bodies: dict[Node, Graph] = {}
         self._call_depth = 0
         self._spare_names = 0

@@ -1,6 +1,7 @@
 """What ONNX's own inference leaves out: ONNX Runtime's operators, retired ones, and some size checks."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -28,9 +29,19 @@ def infer_without_schema(node: Node) -> None:
         elif op in ("QuantizeLinear", "DequantizeLinear"):
             typed = node.input(2 if op == "QuantizeLinear" else 1)
             output.dtype, output.shape = typed.dtype if typed else np.dtype(np.uint8), first.shape
-        elif (shape := _shape_of(op, node, first)) is not None:
-            output.dtype, output.shape = first.dtype, shape
-    except (Unknown, IndexError, KeyError, TypeError, ValueError, OverflowError):
+        elif op == "QLinearConcat":
+            parts, axis = node.inputs[2::3], node.attrs["axis"]
+            output.dtype, sizes = parts[0].dtype, list(parts[0].dims)
+            sizes[axis] = sum(part.dim(axis) for part in parts)
+            output.shape = tuple(sizes)
+        elif op == "QLinearWhere":
+            output.dtype = node.inputs[1].dtype
+            output.shape = np.broadcast_shapes(*(node.inputs[index].dims for index in (0, 1, 4)))
+        else:
+            output.dtype = first.dtype if op.startswith(("QLinear", "Fused", "Upsample")) else None
+            if (shape := _shape_of(op, node, first)) is not None:
+                output.dtype, output.shape = first.dtype, shape
+    except (Unknown, IndexError, KeyError, TypeError, ValueError, ArithmeticError, AttributeError):
         return  # With no schema to check the node against, its declared type is all there is.
 
 
@@ -40,7 +51,12 @@ def _shape_of(op: str, node: Node, first: Tensor) -> Shape | None:
             return np.broadcast_shapes(first.dims, node.inputs[3].dims)
         case "QLinearGlobalAveragePool" if not node.attrs.get("channels_last"):
             return (*first.dims[:2], *[1] * (first.rank - 2))
-        case "MatMulNBits":
+        case "QLinearAveragePool" if not node.attrs.get("channels_last"):
+            return (*first.dims[:2], *_window_counts(node, node.attrs["kernel_shape"]))
+        case "FusedConv":
+            filters, _, *kernel = node.inputs[1].dims
+            return (first.dim(0), filters, *_window_counts(node, kernel))
+        case "MatMulNBits" | "MatMulBnb4":
             return (*first.dims[:-1], int(node.attrs["N"]))
         case "QGemm" if node.input(8):
             rows = first.dim(node.attrs.get("transA", 0))
@@ -50,6 +66,18 @@ def _shape_of(op: str, node: Node, first: Tensor) -> Shape | None:
                 int(size * scale) for size, scale in zip(first.dims, node.arg("scales"), strict=True)
             )
     return None
+
+
+def _window_counts(node: Node, kernel: Sequence[int]) -> Iterator[int]:
+    count, attrs = len(kernel), node.attrs
+    strides, dilations = (attrs.get(name) or [1] * count for name in ("strides", "dilations"))
+    pads = attrs.get("pads") or [0] * 2 * count
+    for axis, size in enumerate(node.inputs[0].dims[2:]):
+        room = size + pads[axis] + pads[count + axis] - (kernel[axis] - 1) * dilations[axis] - 1
+        if attrs.get("auto_pad", "").startswith("SAME"):
+            yield -(-size // strides[axis])
+        else:
+            yield 1 + (-(-room // strides[axis]) if attrs.get("ceil_mode") else room // strides[axis])
 
 
 def check_sizes(node: Node) -> None:

@@ -42,9 +42,13 @@ def infer(node: Node, dialect: OnnxDialect) -> None:
     try:
         _infer(node, dialect)
     except Misfit:
-        # A branch that is never taken for these shapes need not fit them.
-        if node.graph.parent is None or node.source is None:
+        # A branch that is never taken for these shapes need not fit them. And runtimes load a model whose
+        # declared shapes disagree with inference, so for its own shapes the declaration stands.
+        is_vouched_for = dialect.trusts_declarations and isinstance(node.output.source, ValueInfoProto)
+        if node.source is None or (node.graph.parent is None and not is_vouched_for):
             raise
+        for output in node.outputs:
+            output.shape = None
     for output, (dtype, shape) in zip(node.outputs, before, strict=True):
         if output.dtype is None or not output.is_static:
             output.dtype, output.shape = output.dtype or dtype, completed(output.shape, shape)

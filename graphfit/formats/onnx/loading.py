@@ -48,8 +48,10 @@ def read_model(proto: ModelProto, weights: Weights, name: str, path: Path | None
         frozen = frozen_shapes(name, graph.inputs, shapes)
         for tensor, shape in frozen.items():
             tensor.shape = shape
+        dialect.trusts_declarations = not frozen
         for node in graph.nodes:
             dialect.infer(node)
+        dialect.trusts_declarations = False
     except CycleError as error:
         raise InputError(f"{name}: invalid model: the graph has a cycle through node {error}") from error
     except Invalid as error:

@@ -70,8 +70,17 @@ class _GraphWriter:
             self._describe(tensor, tensor.source)
             for node in graph.nodes
             for tensor in node.outputs
-            if tensor and not tensor.is_output and isinstance(tensor.source, ValueInfoProto)
+            if tensor and not tensor.is_output and self._needs_declaring(tensor, node)
         )
+
+    def _needs_declaring(self, tensor: Tensor, node: Node) -> bool:
+        if isinstance(tensor.source, ValueInfoProto):
+            return True
+        # A runtime may be unable to infer these shapes, and accelerators refuse a node without them.
+        known = self.dialect.operator(node.op)
+        is_inferable = known is not None and known.schema.has_type_and_shape_inference_function
+        is_opaque = not is_inferable and not self.dialect.is_function_call(node)
+        return is_opaque and tensor.dtype is not None and tensor.is_static and node.graph.parent is None
 
     def _write_stored(self, tensor: Tensor, graph: GraphProto) -> None:
         source = tensor.source
