@@ -33,7 +33,7 @@ def need(condition: object) -> None:
 
 class Draft:
     def __init__(self, rng: random.Random, style: str) -> None:
-        """`style` is "float32", "float16" or "dynamic-range" (which say how weights are stored), or "int8"."""
+        """`style` is "float32", "float16" or "dynamic-range", for how weights are stored, or "int8"."""
         self.rng = rng
         self.style = style
         self.builder = ModelBuilder()

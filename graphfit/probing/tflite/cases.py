@@ -54,7 +54,8 @@ class TfliteCases(Cases):
         builder = ModelBuilder()
         # Qualcomm's compiler fails if it is left with no operator, or with no input.
         anchor = builder.op("LOGISTIC", builder.input("anchor", (1, 4)))
-        return builder.to_bytes(anchor, *(output for case in cases for output in _add(builder, case).outputs))
+        outputs = [output for case in cases for output in _add(builder, case).outputs]
+        return builder.to_bytes(anchor, *(_as_output(builder, output) for output in outputs))
 
     def is_valid(self, case: Case) -> bool:
         builder = ModelBuilder()
@@ -110,10 +111,17 @@ def _add(builder: ModelBuilder, case: Case) -> Node:
     return node
 
 
+def _as_output(builder: ModelBuilder, tensor: Tensor) -> Tensor:
+    """No bool is left at the graph's edges, where it makes Vela fail whatever the operator."""
+    return builder.op("CAST", tensor, dtype="float32") if tensor.type_name == "bool" else tensor
+
+
 def _tensor(builder: ModelBuilder, name: str, operand: Operand) -> Tensor:
     shape, dtype = operand.shape or (), dtype_of(operand.dtype)
     if operand.origin == "state":
         return builder.variable(shape, dtype, operand.quantization)
+    if operand.origin == "fed" and operand.dtype == "bool":
+        return builder.op("CAST", builder.input(f"{name}/numbers", shape), dtype="bool", name=name)
     if operand.origin == "fed":
         tensor = builder.input(name, shape, dtype, operand.quantization)
         if operand.values is not None:  # Until the output's shape has been worked out.

@@ -73,3 +73,14 @@ def dilation(node: Node, context: Context) -> Lowered | None:
     attrs = {**node.attrs, "padding": "SAME", "dilation_h_factor": gaps[0], "dilation_w_factor": gaps[1]}
     fused = like(node, inputs=[spread.inputs[0], *node.inputs[1:]], outputs=gather.outputs, attrs=attrs)
     return None if _refusals(fused, context) else Lowered([node, spread, gather], [fused], refusals=[])
+
+
+@lowering("vela-bool-edges")
+def bool_edges(node: Node, context: Context) -> Lowered | None:
+    """Vela converts each bool input and output with an operator that only the Ethos-U85 has."""
+    edges = [t for t in node.inputs if t.is_input] + [t for t in node.outputs if t.is_output]
+    for tensor in edges:
+        if tensor.type_name == "bool" and tensor.shape:
+            note = f"{tensor.name} is a bool input or output of the model, on which Vela fails"
+            return decided(node, [context.refusal(node, note, fails=True)])
+    return None
