@@ -12,7 +12,6 @@ from graphfit.benchmarking.settings import Setting
 from graphfit.benchmarking.workload import Workload, make_workload
 from graphfit.errors import InputError
 from graphfit.files import StrPath
-from graphfit.formats import load
 from graphfit.graph import Model, Unknown
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.profiles import Profile
@@ -33,6 +32,7 @@ from graphfit.runtimes.waiting import working_on
 from graphfit.validation.compiled import build_warnings, compiled_nodes
 from graphfit.validation.prediction import predict
 from graphfit.validation.proof import placement_failure
+from graphfit.validation.sources import reshaped
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Lineup:
         model, measurement = entry.model, entry.measurement
         assert model.path is not None
         if isinstance(toolchain, AndroidToolchain):
-            if not all(tensor.is_static for tensor in load(model.path).graph.inputs):
+            if not all(tensor.is_static for tensor in reshaped(model, None).graph.inputs):
                 self._warn([f"{model.name}: over adb, dynamic sizes take defaults; freeze them with `fix`"])
             else:
                 measurement.inputs = make_workload(model, None, FrameSettings(), False).inputs
@@ -167,7 +167,7 @@ class Lineup:
             return
         # The profile describes the runtime at its default level of optimisation.
         if measurement.setting.optimization in (None, "all"):
-            measurement.predicted = predict(load(path), entry.profile)
+            measurement.predicted = predict(reshaped(entry.model, None), entry.profile)
         measurement.node_share, measurement.mac_share = shares(entry.model, real)
         if placement_failure(real, measurement.predicted, self.strict) is None:
             return

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
+from typing import cast
 
 from graphfit.benchmarking import schedule
 from graphfit.benchmarking.conclusions import conclude
@@ -21,14 +21,14 @@ from graphfit.benchmarking.settings import (
 )
 from graphfit.errors import InputError, ToolchainError
 from graphfit.files import StrPath
-from graphfit.formats import load
+from graphfit.formats import ModelSource
 from graphfit.graph import Model
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
 from graphfit.shapes import ShapeArguments
-from graphfit.validation.pairing import sized_like
+from graphfit.validation.sources import models_on_disk, sized_like
 
 #: Each is a process that holds its model until the end.
 MOST_MEASUREMENTS = 48
@@ -43,7 +43,7 @@ class BenchInterrupted(KeyboardInterrupt):
 
 
 def bench(
-    models: StrPath | Sequence[StrPath],
+    models: "ModelSource | Sequence[ModelSource]",
     target: StrPath | Sequence[StrPath],
     *,
     shapes: ShapeArguments | None = None,
@@ -81,20 +81,20 @@ def bench(
         raise InputError(
             "over adb only the inference is timed, so --data and --mode pipelined cannot be used"
         )
-    entries = plan_entries(
-        _load(_listed(models), shapes), _listed(target), settings, where, delegate, options, baseline
-    )
-    if not 0 < len(entries) <= MOST_MEASUREMENTS:
-        raise InputError(f"that makes {len(entries)} measurements; one run takes 1 to {MOST_MEASUREMENTS}")
-
     result = BenchResult(str(where))
     try:
         with ExitStack() as stack:
+            loaded = _load(models, shapes, stack)
+            entries = plan_entries(loaded, _listed(target), settings, where, delegate, options, baseline)
+            if not 0 < len(entries) <= MOST_MEASUREMENTS:
+                raise InputError(
+                    f"that makes {len(entries)} measurements; one run takes 1 to {MOST_MEASUREMENTS}"
+                )
             lineup = Lineup(result, stack, where, data, frames or FrameSettings(), strict, timeout)
             runners = [runner for entry in entries if (runner := lineup.start(entry))]
             schedule.warm_up(runners, warmup)
             schedule.interleave(runners, runs)
-            for runner in runners if seconds else ():
+            for runner in runners:
                 if seconds and not runner.measurement.is_baseline:
                     schedule.sustain(runner, seconds)
     except ToolchainError as error:
@@ -129,13 +129,16 @@ def _settings(
     return list(dict.fromkeys(Setting(*each) for each in combinations))
 
 
-def _load(paths: Sequence[str], shapes: ShapeArguments | None) -> list[Model]:
+def _load(
+    given: "ModelSource | Sequence[ModelSource]", shapes: ShapeArguments | None, stack: ExitStack
+) -> list[Model]:
     """The shapes go to the models that need them. One left dynamic takes the sizes of a frozen one."""
-    plain = [load(path) for path in paths]
-    dynamic = [not all(tensor.is_static for tensor in model.graph.inputs) for model in plain]
-    models = [
-        load(path, shapes) if shapes and (is_dynamic or not any(dynamic)) else model
-        for path, model, is_dynamic in zip(paths, plain, dynamic, strict=True)
+    sources = given if isinstance(given, list | tuple) else [cast("ModelSource", given)]
+    plain = [model for source in sources for model in models_on_disk(source, stack).values()]
+    frozen = [model for model in plain if all(tensor.is_static for tensor in model.graph.inputs)]
+    return [
+        model
+        if model in frozen and len(frozen) < len(plain)
+        else sized_like(model, (frozen or [model])[0], shapes)
+        for model in plain
     ]
-    frozen = next((model for model, is_dynamic in zip(plain, dynamic, strict=True) if not is_dynamic), None)
-    return [sized_like(model, frozen, Path(model.name), shapes) if frozen else model for model in models]

@@ -8,6 +8,8 @@ from graphfit.validation.result import ValidateResult
 
 
 def render_validation(result: ValidateResult) -> str:
+    if result.members:
+        return "\n\n\n".join(map(render_validation, result.members))
     blocks: list[Block] = [_verdict(result), Bullets(result.failures)]
     if parting := result.first_divergence:
         figures = f"cosine {parting.cosine:.4f}, SQNR {parting.sqnr_db:.1f} dB"

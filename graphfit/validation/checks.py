@@ -1,16 +1,20 @@
 """The two halves of `validate`: the models against each other on the CPU, and both on the target."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from graphfit.formats import load
+from graphfit.errors import ToolchainError
+from graphfit.files import StrPath
 from graphfit.profiles import Profile
-from graphfit.runtimes import Toolchain
+from graphfit.quantization.survey import is_quantized
+from graphfit.runtimes import CPU_ADAPTERS, MissingToolchainError, Toolchain
+from graphfit.runtimes.devices import Device
 from graphfit.runtimes.placement import Values
-from graphfit.runtimes.targets import emulator_of, version_warnings
+from graphfit.runtimes.targets import emulator_of, load_target, runtime_of, version_warnings
 from graphfit.runtimes.waiting import working_on
 from graphfit.runtimes.worker.wire import SIGNATURE
 from graphfit.validation.compiled import build_warnings, compiled_nodes
+from graphfit.validation.gate import DEFAULT_TARGET_ERROR, Thresholds
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.layers import first_parting
 from graphfit.validation.pairing import Pair
@@ -18,17 +22,58 @@ from graphfit.validation.prediction import predict
 from graphfit.validation.proof import disagreement, listed, placement_failure
 from graphfit.validation.reference import Baseline, Reference
 from graphfit.validation.result import ValidateResult
-from graphfit.validation.target_run import output_shortfalls, run_on_target
+from graphfit.validation.sources import path_of, reshaped
+from graphfit.validation.target_run import TargetRun, output_shortfalls, run_on_target
 
 #: An emulator may take a minute for each.
 EMULATED_SAMPLES = 2
 
 
+@dataclass(frozen=True)
+class Request:
+    """How the target is to be tried."""
+
+    target: StrPath
+    device: Device
+    delegate: str | None
+    options: Mapping[str, str] | None
+    strict: bool
+    run: bool
+    samples: int | None
+    timeout: float
+
+
+def validate_pair(pair: Pair, request: Request, thresholds: Thresholds, lossy: bool) -> ValidateResult:
+    profile, device = load_target(request.target, pair.fixed.format), request.device
+    if thresholds.max_error is None and not lossy and not is_quantized(pair.fixed):
+        thresholds = replace(thresholds, max_error=DEFAULT_TARGET_ERROR)
+    runs = TargetRun(pair.original.name), TargetRun(pair.fixed.name)
+    result = ValidateResult(
+        profile.name, str(device), *runs, thresholds, exact=not lossy, warnings=pair.warnings
+    )
+    with Reference(pair.original, feeds=pair.feeds[0] if pair.feeds else None) as reference:
+        validation = Validation(pair, reference, result)
+        validation.predict(profile)
+        validation.check_interface()
+        validation.check_on_cpu()
+        try:
+            runtime = runtime_of(profile, device, request.delegate, request.options)
+            with runtime.open(device, request.timeout) as toolchain:
+                validation.check_on_target(toolchain, profile, request)
+        except MissingToolchainError as error:
+            # Whoever names a device, a delegate or --strict is asking for proof, and has not got it.
+            wants_proof = request.strict or request.delegate or device.kind != "local" or result.cpu is None
+            (result.failures if wants_proof else result.warnings).append(
+                f"only the CPU comparison ran: {error}"
+            )
+        except ToolchainError as error:
+            result.error = str(error)
+    return result
+
+
 @dataclass
 class Validation:
     pair: Pair
-    original: Path
-    fixed: Path
     reference: Reference
     result: ValidateResult
 
@@ -54,11 +99,13 @@ class Validation:
     def check_on_cpu(self) -> None:
         pair, result = self.pair, self.result
         if compiled_nodes(pair.fixed):
-            result.warnings.append(f"{self.fixed} is compiled for an accelerator, and cannot run on the CPU")
+            result.warnings.append(
+                f"{self.pair.fixed.name} is compiled for an accelerator, and cannot run on the CPU"
+            )
             return
         with working_on("Comparing on the CPU"):
             comparison = result.cpu = self.reference.check(
-                self.fixed,
+                path_of(pair.fixed),
                 tail=pair.tail.path if pair.tail else None,
                 feeds=pair.feeds[1] if pair.feeds else None,
                 convert_outputs=pair.as_originals,
@@ -66,7 +113,7 @@ class Validation:
         if comparison.status == "unverified":
             result.failures.append(f"not verified: {comparison.reason}")
         elif comparison.status == "broken":
-            result.failures.append(f"{self.fixed} on the CPU: {comparison.reason}")
+            result.failures.append(f"{self.pair.fixed.name} on the CPU: {comparison.reason}")
         elif comparison.status == "different":
             hint = "; if that is meant, give --approximate"
             faults = (
@@ -84,8 +131,8 @@ class Validation:
         with working_on("Comparing layer by layer"):
             # Only some of the feeds may show the fault.
             for feed, values in list(zip(baseline.feeds, own, strict=True))[: None if result.exact else 1]:
-                old = pair.original, self.reference.seeded(self.original), feed.values
-                new = pair.fixed, self.reference.seeded(self.fixed), values
+                old = pair.original, self.reference.seeded(path_of(pair.original)), feed.values
+                new = pair.fixed, self.reference.seeded(path_of(pair.fixed)), values
                 if found := first_parting(old, new, result.exact):
                     result.first_divergence = found
                     return
@@ -93,34 +140,31 @@ class Validation:
     def predict(self, profile: Profile) -> None:
         """For the files as they are: the runtime is not told of --shape either."""
         result = self.result
-        result.original = replace(result.original, predicted=predict(load(self.original), profile))
-        result.fixed = replace(result.fixed, predicted=predict(load(self.fixed), profile))
+        result.original = replace(
+            result.original, predicted=predict(reshaped(self.pair.original, None), profile)
+        )
+        result.fixed = replace(result.fixed, predicted=predict(reshaped(self.pair.fixed, None), profile))
 
-    def check_on_target(
-        self,
-        toolchain: Toolchain,
-        profile: Profile,
-        *,
-        is_cpu: bool,
-        strict: bool,
-        run: bool,
-        samples: int | None,
-    ) -> None:
-        pair, result = self.pair, self.result
+    def check_on_target(self, toolchain: Toolchain, profile: Profile, request: Request) -> None:
+        pair, result, strict, run = self.pair, self.result, request.strict, request.run
         result.versions, result.system = toolchain.versions, toolchain.system
         result.emulator = emulator_of(toolchain)
         result.warnings += version_warnings(profile, toolchain)
         result.warnings += build_warnings(pair.fixed, toolchain.options, toolchain.versions)
         baseline, own = self._samples()
         # The later generated inputs are extreme on purpose, and would overflow float16.
-        count = (samples or (EMULATED_SAMPLES if result.emulator else len(own))) if pair.has_real_data else 1
+        count = (
+            (request.samples or (EMULATED_SAMPLES if result.emulator else len(own)))
+            if pair.has_real_data
+            else 1
+        )
         count = count if run else 0
         baseline, own = Baseline(baseline.feeds[:count], baseline.expected[:count]), own[:count]
         where = result.emulator or toolchain.name
-        with working_on(f"{self.fixed.name} on {where}"):
+        with working_on(f"{pair.fixed.name} on {where}"):
             real, comparison = run_on_target(
                 toolchain,
-                self.fixed,
+                path_of(pair.fixed),
                 self.reference,
                 baseline,
                 [] if pair.tail else own,
@@ -128,11 +172,18 @@ class Validation:
                 strict,
             )
         result.fixed = replace(result.fixed, real=real, comparison=comparison)
-        self._judge_placement(is_cpu, strict)
-        with working_on(f"{self.original.name} on {where}"):
+        self._judge_placement(toolchain.name in CPU_ADAPTERS.values(), strict)
+        with working_on(f"{pair.original.name} on {where}"):
             feeds = [feed.values for feed in baseline.feeds]
-            real, before = run_on_target(toolchain, self.original, self.reference, baseline, feeds)
+            real, before = run_on_target(toolchain, path_of(pair.original), self.reference, baseline, feeds)
         result.original = replace(result.original, real=real, comparison=before)
+        self._judge_outputs(
+            "--no-run" if not run else "a split model" if pair.tail else f"{toolchain.name} gives no outputs"
+        )
+
+    def _judge_outputs(self, cause_of_none: str) -> None:
+        pair, result = self.pair, self.result
+        comparison, before = result.fixed.comparison, result.original.comparison
         if comparison:
             outputs = pair.original.graph.outputs
             excused = {
@@ -146,21 +197,16 @@ class Validation:
             result.failures += failures
             result.warnings += warnings
         elif result.fixed.real and result.fixed.real.loads and not result.failures:
-            cause = (
-                "--no-run"
-                if not run
-                else "a split model"
-                if pair.tail
-                else f"{toolchain.name} gives no outputs"
+            result.warnings.append(
+                f"only the placement was checked on the target, not the outputs ({cause_of_none})"
             )
-            result.warnings.append(f"only the placement was checked on the target, not the outputs ({cause})")
 
     def _judge_placement(self, is_cpu: bool, strict: bool) -> None:
         result, real, predicted = self.result, self.result.fixed.real, self.result.fixed.predicted
         assert real is not None
         if (not is_cpu or not real.loads) and (failure := placement_failure(real, predicted, strict)):
-            result.failures.append(f"{self.fixed}: {failure}")
+            result.failures.append(f"{self.pair.fixed.name}: {failure}")
         elif predicted and not predicted.loads:
-            result.warnings.append(f"{self.fixed} loads, against the prediction: {predicted.error}")
+            result.warnings.append(f"{self.pair.fixed.name} loads, against the prediction: {predicted.error}")
         elif predicted and (spared := disagreement(real, predicted).spared):
             result.warnings.append(f"predicted for the CPU, and not found there: {listed(spared)}")

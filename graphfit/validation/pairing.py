@@ -1,24 +1,23 @@
 """Two forms of one model: what to feed each, and how to read one's outputs as the other's."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from graphfit.errors import InputError
 from graphfit.files import StrPath
-from graphfit.formats import load
 from graphfit.graph import Model
 from graphfit.preprocessing.discovery import discover
 from graphfit.preprocessing.feeds import load_data, translate_feed
 from graphfit.preprocessing.frame_settings import FrameSettings
-from graphfit.preprocessing.image_input import as_image, image_inputs
+from graphfit.preprocessing.image_input import image_inputs
 from graphfit.quantization.survey import is_quantized
 from graphfit.runtimes.placement import Values
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.metrics import dequantized
+from graphfit.validation.sources import sized_like
 from graphfit.validation.specs import input_specs
 
 DEFAULT_SAMPLES = 16
@@ -68,34 +67,14 @@ def _has_preprocessing(model: Model) -> bool:
     return any(discover(model, image).original for image in image_inputs(model))
 
 
-def load_pair(original: Path, fixed: Path, shapes: ShapeArguments | None, tail: Path | None) -> Pair:
-    old, new = load(original, shapes), load(fixed)
-    if old.format != new.format:
-        raise InputError(f"{original} is {old.format} and {fixed} is {new.format}; both must have one format")
-    if len(old.graph.inputs) == len(new.graph.inputs):
-        # Each takes the sizes that the other has fixed, or that --shape gave.
-        new = sized_like(new, old, fixed)
-        old = sized_like(old, new, original, shapes)
-    return Pair(old, new, load(tail) if tail else None)
-
-
-def sized_like(model: Model, other: Model, path: Path, given: ShapeArguments | None = None) -> Model:
-    """The model, with the input sizes that `other` has fixed in place of its own dynamic ones."""
-    theirs = {tensor.name: tensor for tensor in other.graph.inputs}
-    shapes = {}
-    for mine in model.graph.inputs:
-        twin = theirs.get(mine.name)
-        if mine.is_static or mine.dtype is None or twin is None or not twin.is_static:
-            continue
-        sizes = list(twin.dims)
-        images = as_image(mine), as_image(twin)
-        if images[0] and images[1]:
-            sizes.pop(images[1].channel_axis)
-            sizes.insert(images[0].channel_axis, images[0].channels)
-        declared = mine.shape or [None] * len(sizes)
-        if len(declared) == len(sizes) and all(a in (None, b) for a, b in zip(declared, sizes, strict=True)):
-            shapes[mine.name] = sizes
-    return load(path, {**(given or {}), **shapes}) if shapes else model
+def make_pair(original: Model, fixed: Model, shapes: ShapeArguments | None, tail: Model | None) -> Pair:
+    if original.format != fixed.format:
+        raise InputError(
+            f"{original.name} is {original.format} and {fixed.name} is {fixed.format}; both must have one format"
+        )
+    # Each takes the sizes that the other has fixed, or that --shape gave.
+    sized = sized_like(original, fixed, shapes)
+    return Pair(sized, sized_like(fixed, sized), tail)
 
 
 def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:

@@ -1,6 +1,6 @@
 """What `validate` found."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from graphfit.validation.gate import Thresholds
@@ -30,6 +30,13 @@ class ValidateResult:
     warnings: list[str] = field(default_factory=list)
     #: The device was lost, or its toolchain broke down. The rest is what had been found by then.
     error: str | None = None
+    #: For a .task bundle, the result of each model. The fields above are then those of the worst.
+    members: list["ValidateResult"] = field(default_factory=list)
+
+    @staticmethod
+    def of_bundle(members: list["ValidateResult"]) -> "ValidateResult":
+        worst = min(members, key=lambda member: (member.error is None, member.passed))
+        return replace(worst, members=members)
 
     @property
     def passed(self) -> bool:
@@ -54,4 +61,5 @@ class ValidateResult:
             "failures": self.failures,
             "warnings": self.warnings,
             "error": self.error,
+            "members": [member.to_dict() for member in self.members],
         }

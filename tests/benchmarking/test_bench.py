@@ -109,7 +109,7 @@ def test_tflite_pinned_to_a_core(tmp_path):
     if not hasattr(os, "sched_getaffinity"):
         pytest.skip("this system cannot pin")
     path = save(tflite_convolutions(), tmp_path / "model.tflite")
-    result = graphfit.bench(path, "cpu", runs=5, cores=[str(min(os.sched_getaffinity(0)))])
+    result = graphfit.bench(path.read_bytes(), "cpu", runs=5, cores=[str(min(os.sched_getaffinity(0)))])
     assert result.results[0].frames == 5
     with pytest.raises(graphfit.GraphfitError, match="the cores that can be used are"):
         graphfit.bench(path, "cpu", cores=["1023"])

@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import numpy as np
 import onnx
@@ -159,6 +160,18 @@ def test_velas_output_tells_which_npu_it_is_for(tmp_path):
         vela.worker.call("execute", 60, events.append, model=str(model), options={}, feeds=[])
     (warning,) = build_warnings(load(events[0]["compiled"]), {"accelerator": "ethos-u55-128"}, {})
     assert "ethos-u65-512" in warning
+
+
+def test_models_in_memory_and_in_a_bundle(tmp_path):
+    assert graphfit.validate(convolutions(), convolutions().SerializeToString(), "cpu").passed
+    for name, gain in (("old", 1), ("new", 2)):
+        with zipfile.ZipFile(tmp_path / f"{name}.task", "w") as bundle:
+            bundle.writestr("same.tflite", tflite_convolutions())
+            bundle.writestr("other.tflite", tflite_convolutions(gain=gain))
+    result = graphfit.validate(tmp_path / "old.task", tmp_path / "new.task", "cpu")
+    assert [member.passed for member in result.members] == [True, False]
+    assert not result.passed
+    assert result.fixed.model.endswith("new.task/other.tflite")
 
 
 def test_bad_input(island, tmp_path):

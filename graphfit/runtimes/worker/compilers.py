@@ -49,7 +49,8 @@ class QualcommSession(Session):
         with tempfile.TemporaryDirectory(dir=".") as folder:
             result = Path(folder, "compiled.tflite").resolve()
             flags = {
-                "cmd": "apply",
+                # "partition" gives the same verdict without compiling, and so misses a failing compile.
+                "cmd": self.options.get("stage", "apply"),
                 "model": self.model,
                 "o": result,
                 "err": "--",
