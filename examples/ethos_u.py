@@ -56,9 +56,8 @@ def main(folder: Path) -> None:
     result = graphfit.fix(original, TARGET, fixed)
     for applied in result.applied:
         print(f"fix: {applied.rule} x{applied.count} ({applied.kind})")
-    print(
-        f"fix: {result.after.partitions} partition; outputs are {'identical' if result.verified else 'unchecked'}"
-    )
+    outputs = "identical" if result.verified else "unchecked"
+    print(f"fix: {result.after.partitions} partition; the outputs are {outputs}")
 
     if not is_installed("vela"):
         print("Vela is not installed, so the prediction stands unconfirmed")

@@ -33,11 +33,11 @@ def unary(op, shape=(1,)):
     return build, build.op(op, build.input("x", shape), name="y")
 
 
-def branching():
+def branching(condition=None):
     build = ModelBuilder()
     x = build.input("x", (1,))
     bodies = {name: body.graph(y) for name, (body, y) in (("then", unary("NEG")), ("else", unary("ABS")))}
-    test = build.op("GREATER", x, np.float32(0))
+    test = build.op("GREATER", x, np.float32(0)) if condition is None else np.array([condition])
     return build.to_bytes(build.op("IF", test, x, dtype="float32", result_shape=(1,), subgraphs=bodies))
 
 

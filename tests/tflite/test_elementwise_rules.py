@@ -16,7 +16,7 @@ OPTIONS = {
 FLOATS = ("DEQUANTIZE",)
 
 
-@pytest.mark.parametrize("op", FORMULAS)
+@pytest.mark.parametrize("op", sorted(FORMULAS.keys() - {"CAST", "FLOOR_MOD"}))
 @seeded(4)
 def test_formulas(op, case):
     x = case.image("float32")
@@ -64,7 +64,13 @@ def island(case, function, dtype="int8", result=None):
 ISLANDS = {
     "rescale": lambda case, x: x,
     "relu6": lambda case, x: case.op("RELU6", x),
-    "neg": lambda case, x: case.op("TRANSPOSE", case.op("NEG", x), perm=[0, 3, 1, 2]),
+    "neg": lambda case, x: case.op("NEG", x),
+    "sine": lambda case, x: case.op("SIN", x),
+    "swish": lambda case, x: case.op("MUL", x, case.op("LOGISTIC", x)),
+    "steps": lambda case, x: case.op(
+        "FLOOR_MOD", case.op(case.pick("FLOOR", "ROUND", "SIGN"), x), np.float32(3)
+    ),
+    "cast": lambda case, x: case.op("CAST", case.op("CAST", x, dtype="int32"), dtype="float32"),
     "abs": lambda case, x: case.op("ABS", x),
     "square": lambda case, x: case.op("SQUARE", x),
     "shift": lambda case, x: case.op("ADD", x, case.floats()),
@@ -83,28 +89,29 @@ def test_float_islands_keep_all_256_results(kind):
         model = island(
             case,
             lambda x, case=case: ISLANDS[kind](case, x),
-            case.pick("int8", "int8", "uint8") if "lu" not in kind else "int8",
+            "int8" if seed % 4 else "uint8",
         )
         refuse = case.pick((), ("PRELU", "LEAKY_RELU"), ("PRELU", "LEAKY_RELU", "MAXIMUM", "QUANTIZE"))
         fired += check("float-island-to-integers", model, (*FLOATS, *refuse), must=False) is not None
-    assert fired >= (1 if kind == "square" else 6)  # A square has no constant to tune.
+    assert fired >= 5
 
 
 @seeded()
 def test_float_islands_within_a_step(case):
     kind = case.pick("relu6", "leaky", "square")
     model = island(case, lambda x: ISLANDS[kind](case, x))
-    check("float-island-within-a-step", model, FLOATS, within=1, must=kind != "square")
+    check("float-island-within-a-step", model, FLOATS, within=1)
 
 
 def test_ties_and_other_functions_are_no_exact_island():
     case = Case()
     halved = case.op("DEQUANTIZE", case.every_value("int8", scaled(0.25)))
     tied = case.op("QUANTIZE", halved, dtype="int8", quantization=scaled(0.5))
-    sine = case.op("QUANTIZE", case.op("SIN", halved), dtype="int8", quantization=scaled(0.01))
+    mixed = case.op("MUL", halved, case.op("DEQUANTIZE", case.every_value()))
+    of_two = case.op("QUANTIZE", mixed, dtype="int8", quantization=scaled(0.01))
     shifted = case.op("PAD", case.op("ADD", halved, np.float32(1)), paddings=[[0, 0], [1, 1], [0, 0], [0, 0]])
     padded = case.op("QUANTIZE", shifted, dtype="int8", quantization=scaled(0.3))
-    assert "depends on the kernel" in leaves("float-island-to-integers", case.to_bytes(tied, sine, padded))
+    assert "depends on the kernel" in leaves("float-island-to-integers", case.to_bytes(tied, of_two, padded))
 
 
 def chooser(case, x):
@@ -263,3 +270,68 @@ def test_integer_averages(case):
         check("average-to-depthwise", model, ("AVERAGE_POOL_2D",))
     if padding == "VALID":
         check("even-average-to-depthwise", model, ("AVERAGE_POOL_2D",), within=1)
+
+
+@seeded(40)
+def test_integer_averages_in_floats(case):
+    window = {
+        "filter_height": case.number(1, 8),
+        "filter_width": case.number(2, 4),
+        "stride_w": case.pick(1, 2),
+    }
+    options = {"padding": case.pick("SAME", "VALID"), "fused_activation_function": case.pick("NONE", "RELU6")}
+    model = case.to_bytes(case.op("AVERAGE_POOL_2D", case.every_value(), **window, **options))
+    check("average-to-floats", model, lambda node: "POOL" in node.op and not node.output.is_float)
+
+
+@seeded(40)
+def test_thresholds(case):
+    x, op = (
+        case.every_value(case.pick("int8", "float32")),
+        case.pick("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    )
+    limit = case.constant(case.number(-3, 3), x.dtype, x.quantization and scaled(0.05, 1))
+    other = case.constant(case.number(-128, 127), x.dtype, x.quantization)
+    y = case.op(
+        "SELECT_V2", case.op(op, *case.pick((x, limit), (limit, x))), *case.pick((x, other), (other, x))
+    )
+    check(
+        "select-to-arithmetic" if x.is_float else "threshold-to-convolutions",
+        case.to_bytes(y),
+        (op, "SELECT_V2"),
+    )
+
+
+def test_a_large_tensor_gets_no_staircase():
+    case = Case()
+    sine = case.op("SIN", case.op("DEQUANTIZE", case.data((1, 256, 256, 8), "int8", scaled(0.031))))
+    model = case.to_bytes(case.op("QUANTIZE", sine, dtype="int8", quantization=scaled(0.0079)))
+    assert "no integer operators" in leaves("float-island-to-integers", model)
+
+
+@pytest.mark.parametrize(("divisor", "fires"), [(4, True), (3, False)])
+def test_remainders_and_truncation(divisor, fires):
+    case = Case()
+    whole = case.op("CAST", case.op("CAST", case.data((99,), "float32"), dtype="int32"), dtype="float32")
+    model = case.to_bytes(case.op("FLOOR_MOD", whole, np.float32(divisor)))
+    assert ("FLOOR_MOD" not in check("spell-out-operator", model, ("CAST",))) == fires
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "operand"),
+    [
+        ("drop-neutral-arithmetic", "MUL", 1),
+        ("div-to-mul", "DIV", 3),
+        ("sub-to-add", "SUB", 3),
+        ("decompose-pow", "POW", 3),
+        ("decompose-abs", "ABS", None),
+        ("mirror-operator", "CEIL", None),
+        ("decompose-leaky-relu", "PRELU", 0.25),
+        ("swap-leaky-relu-and-prelu", "PRELU", 0.25),
+        ("min-max-to-clip", "MAXIMUM", 0),
+    ],
+)
+def test_rules_shared_with_onnx(name, op, operand):
+    case = Case()
+    operands = [] if operand is None else [np.float32(operand)]
+    check(name, case.to_bytes(case.op(op, case.image("float32"), *operands)), (op,))

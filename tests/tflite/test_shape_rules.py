@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from graphfit.formats.tflite.builder import scaled
 from tests.tflite.litert import Case, check, leaves, seeded
+from tests.tflite.models import branching, unary
 
 FANCY = ("STRIDED_SLICE", "GATHER", "REVERSE_V2", "TILE", "BROADCAST_TO", "MIRROR_PAD")
 
@@ -261,3 +263,17 @@ def test_another_mode_is_approximate():
     assert check("nearest-resize-mode", model, lambda node: node.attrs["align_corners"], within=5) == [
         "RESIZE_BILINEAR"
     ]
+
+
+@pytest.mark.parametrize(("condition", "ops"), [(True, ["NEG"]), (False, ["ABS"])])
+def test_a_constant_branch_is_inlined(condition, ops):
+    assert check("inline-call", branching(condition)) == ops
+    leaves("inline-call", branching())
+
+
+def test_a_composite_is_inlined():
+    case, (body, y) = Case(), unary("NEG")
+    calls = {"decomposition": body.graph(y)}
+    result = case.op("STABLEHLO_COMPOSITE", case.data((1,), "float32"), result_shape=(1,), subgraphs=calls)
+    result.producer.attrs.update(name="example.negate", composite_attributes=bytes(flexbuffers.Dumps({})))
+    assert check("inline-call", case.to_bytes(result)) == ["NEG"]

@@ -7,12 +7,15 @@ from typing import Self
 import numpy as np
 
 from graphfit.formats.tflite.evaluate import ACTIVATION_RANGES, round_half_away
+from graphfit.formats.tflite.shapes import product
+from graphfit.formats.tflite.source import default_shape
 from graphfit.graph import Array, Quantization, Tensor, Unknown
 from graphfit.rewrite import Builder
-from graphfit.rules.tflite._moves import typed
+from graphfit.rules.tflite._moves import reshape, shape_of, typed
 
 F32 = np.float32
 BYTES = ("int8", "uint8")
+MAX_STAIRCASE_BYTES = 1 << 21
 MAX_PRODUCT = 32_000  # The vectorised MUL cuts its result to 16 bits before it clamps.
 
 
@@ -110,3 +113,39 @@ def with_negative_side(
     depth = multiplied(build, data, -1, 1, magnitude_like(data), "RELU")
     negative = multiplied(build, depth, -np.asarray(steps, np.int64), scale, positive)
     return build.op("ADD", positive, negative, like=typed(positive))
+
+
+def staircase(build: Builder, data: Tensor, table: Array, like: Tensor) -> Tensor | None:
+    """Any table of steps, as a sum of unit steps or of ramps: a 1x1 convolution makes them, another adds
+    them.
+
+    Both multipliers are 1, so nothing rounds.
+    """
+    source, result = Grid.of(data), Grid.of(like)
+    jumps = np.diff(table)
+    bends = np.diff(jumps, prepend=0)
+    # The top of the range is what turns a ramp into a step.
+    amounts, zero = min((jumps, 126), (bends, -128), key=lambda form: np.ceil(np.abs(form[0]) / 127).sum())
+    starts = np.repeat(np.arange(255), np.ceil(np.abs(amounts) / 127).astype(int))
+    used = np.arange(len(starts)) - np.searchsorted(starts, starts)
+    weights = np.sign(amounts[starts]) * np.minimum(np.abs(amounts[starts]) - 127 * used, 127)
+    size = len(starts) * math.prod(default_shape(data))
+    if {data.type_name, like.type_name} != {"int8"} or not 0 < size <= MAX_STAIRCASE_BYTES:
+        return None
+
+    def convolved(
+        image: Tensor, kernel: Array, bias: Array, scale: float, output: Tensor, activation: str
+    ) -> Tensor:
+        filters = build.constant(kernel, np.int8, Quantization((scale,), (0,)))
+        biases = build.constant(
+            bias, np.int32, Quantization((float(F32(Grid.of(image).scale * scale)),), (0,))
+        )
+        return build.op("CONV_2D", image, filters, biases, like=output, fused_activation_function=activation)
+
+    shape = (1, 1, *shape_of(data))
+    image = reshape(build, data, [1, product(shape[:-1]), shape[-1], 1])
+    units = typed(data, Quantization((float(source.scale),), (zero,)))
+    pieces = convolved(image, np.ones((len(starts), 1, 1, 1)), -source.steps[starts], 1.0, units, "RELU")
+    ratio = float(result.scale / source.scale)
+    summed = convolved(pieces, weights.reshape(1, 1, 1, -1), table[:1], ratio, typed(like), "NONE")
+    return reshape(build, summed, shape_of(data))

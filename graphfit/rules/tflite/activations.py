@@ -111,6 +111,26 @@ def _l2_pool(x: Term, node: Node) -> Term:
     return (x * x).op("AVERAGE_POOL_2D", **node.attrs).op("SQRT")
 
 
+def _modulo(x: Term, node: Node) -> Term | None:
+    divisor = node.inputs[1].scalar()
+    # Any other divisor rounds the quotient, and the result could be off by a whole divisor.
+    if divisor is None or divisor < 1 or math.frexp(divisor)[0] != 0.5 or x.tensor.shape != node.output.shape:
+        return None
+    return x - (x * (1 / divisor)).op("FLOOR") * divisor
+
+
+def _truncated(x: Term, _: Node) -> Term | None:
+    narrowing = x.tensor.made_by("CAST")
+    if (
+        narrowing is None
+        or x.tensor.type_name not in ("int32", "int64")
+        or narrowing.inputs[0].type_name != "float32"
+    ):
+        return None
+    x = Term(x.build, narrowing.inputs[0])
+    return x.op("RELU").op("FLOOR") + x.op("MINIMUM", 0).op("CEIL")
+
+
 FORMULAS: dict[str, Callable[[Term, Node], Term | None]] = {
     "SQUARE": lambda x, _: x * x,
     "RSQRT": lambda x, _: 1 / x.op("SQRT"),
@@ -122,6 +142,8 @@ FORMULAS: dict[str, Callable[[Term, Node], Term | None]] = {
     "RELU_N1_TO_1": _clamped,
     "RELU6": _clamped,
     "FLOOR_DIV": lambda x, node: (x / _other(x, node)).op("FLOOR"),
+    "FLOOR_MOD": _modulo,
+    "CAST": _truncated,
     "ADD_N": lambda x, node: reduce(Term.__add__, node.inputs[1:], x),
     "LOG_SOFTMAX": _log_softmax,
     "SOFTMAX": lambda x, node: (x * node.attrs["beta"]).op("SOFTMAX") if node.attrs["beta"] != 1 else None,
@@ -138,7 +160,8 @@ def spell_out_operator(node: Node, build: Builder) -> Proposal:
     """Write a float32 operator that the target lacks as its formula.
 
     It covers SQUARE, RSQRT, SQUARED_DIFFERENCE, HARD_SWISH, ELU, the tanh form of GELU, the bounded RELUs,
-    SIGN, FLOOR_DIV, ADD_N, LOG_SOFTMAX, SOFTMAX with a beta, L2_NORMALIZATION, L2_POOL_2D and REDUCE_MIN.
+    SIGN, FLOOR_DIV, ADD_N, LOG_SOFTMAX, SOFTMAX with a beta, L2_NORMALIZATION, L2_POOL_2D, REDUCE_MIN,
+    FLOOR_MOD by a power of two, and a CAST to integers and back.
     """
     if node.output.type_name != "float32" or node.is_constant or node.attrs.get(ACTIVATION, "NONE") != "NONE":
         return None
@@ -157,11 +180,12 @@ def gelu_by_logistic(node: Node, build: Builder) -> Proposal:
 
 @cure("tflite-select-to-arithmetic", root=("SELECT", "SELECT_V2"))
 def select_to_arithmetic(node: Node, build: Builder) -> Proposal:
-    """Replace a float SELECT and its comparison by arithmetic, in two patterns that need no booleans.
+    """Replace a float SELECT and its comparison by arithmetic, where that needs no booleans.
 
     Choosing between the two compared values is MAXIMUM or MINIMUM. TensorFlow's `divide_no_nan`, which gives
-    0 where the divisor d is 0, is x * m / (d + (1 - m)) with m = min(ceil(abs(d)), 1); x must be finite. Any
-    other choice stays, since a mask would let an infinity or NaN through from the side that is not chosen.
+    0 where the divisor d is 0, is x * m / (d + (1 - m)) with m = min(ceil(abs(d)), 1); x must be finite. A
+    choice among the compared values and constants, all finite, is a sum of masked terms. Any other choice
+    stays, since a mask would let an infinity or NaN through from the side that is not chosen.
     """
     condition, chosen, otherwise = node.inputs
     test = condition.producer
@@ -174,6 +198,7 @@ def select_to_arithmetic(node: Node, build: Builder) -> Proposal:
         for first, second, op in ((chosen, otherwise, is_greater), (otherwise, chosen, not is_greater)):
             if _same_value(test.inputs[0], first) and _same_value(test.inputs[1], second):
                 return build.op("MAXIMUM" if op else "MINIMUM", first, second)
+        return _masked(build, test, chosen, otherwise)
     if test.op not in ("EQUAL", "NOT_EQUAL"):
         return None
     zero, quotient = (chosen, otherwise) if test.op == "EQUAL" else (otherwise, chosen)
@@ -182,6 +207,21 @@ def select_to_arithmetic(node: Node, build: Builder) -> Proposal:
         return None
     mask = abs(Term(build, divisor)).op("CEIL").op("MINIMUM", 1)
     return (Term.of(division, build) * mask / ((1 - mask) + divisor)).tensor
+
+
+def _masked(build: Builder, test: Node, chosen: Tensor, otherwise: Tensor) -> Tensor | None:
+    branches = (
+        (t in test.inputs and not t.is_constant) or (t.is_constant and np.isfinite(t.array()).all())
+        for t in (chosen, otherwise)
+    )
+    if not all(branches) or any(tensor.type_name != "float32" for tensor in test.inputs):
+        return None
+    # a >= b is the opposite of b > a.
+    is_strict = not test.op.endswith("EQUAL")
+    larger, smaller = test.inputs if test.op.startswith("GREATER") == is_strict else test.inputs[::-1]
+    mask = (Term(build, larger) - smaller).op("RELU").op("MINIMUM", 1).op("CEIL")
+    first, second = (chosen, otherwise) if is_strict else (otherwise, chosen)
+    return (mask * first + (1 - mask) * second).tensor
 
 
 def _same_value(first: Tensor, second: Tensor) -> bool:

@@ -6,18 +6,18 @@ from graphfit.formats.tflite.evaluate import quantized
 from graphfit.formats.tflite.operators import MOVERS, POOLS, RESIZES, data_index
 from graphfit.graph import Node, Quantization, Tensor, Unknown
 from graphfit.rewrite import Builder, Proposal, Skip
+from graphfit.rules._axes import accepted_form
 from graphfit.rules.tflite._declare import approximate, exact
 from graphfit.rules.tflite._integers import Grid
-from graphfit.rules.tflite._moves import data_of, typed, with_data
+from graphfit.rules.tflite._moves import data_of, typed
+from graphfit.rules.tflite._synthesis import Synthesis
 from graphfit.rules.tflite._tables import (
     FIXED_GRIDS,
-    LIBRARY_ERROR,
     TABULATED,
-    Function,
-    Synthesis,
     Table,
-    elementwise,
     has_fixed_grid,
+    integer_source,
+    island_before,
 )
 
 MAX_DEPTH = 16
@@ -25,7 +25,6 @@ MAX_DEPTH = 16
 CHOOSERS = (MOVERS - {"DENSIFY"}) | {"MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM"}
 VALUE_INPUTS = {"PADV2": (0, 2)}
 EVERY_INPUT = ("CONCATENATION", "PACK", "MAXIMUM", "MINIMUM")
-ADDS_ZEROS = ("PAD", "PADV2", "SPACE_TO_BATCH_ND")
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 KEEP_GRID = (*POOLS[:2], *RESIZES)
 HAVE_INTEGER_KERNELS = (
@@ -59,19 +58,13 @@ def _is_chooser(node: Node | None) -> bool:
     return bool(node.attrs.get("fused_activation_function", "NONE") == "NONE")
 
 
-def _integer_source(tensor: Tensor) -> Tensor | None:
-    widening = tensor.made_by("DEQUANTIZE")
-    source = widening.inputs[0] if widening else None
-    return source if source and source.quantization and len(source.quantization.scales) == 1 else None
-
-
 def _same_grid(first: Tensor, second: Tensor) -> bool:
     return (first.dtype, first.quantization) == (second.dtype, second.quantization)
 
 
 def _quantize_early(build: Builder, tensor: Tensor, like: Tensor, depth: int = 0) -> Tensor:
     node = tensor.producer
-    if (source := _integer_source(tensor)) and _same_grid(source, like):
+    if (source := integer_source(tensor)) and _same_grid(source, like):
         return source
     if tensor.is_constant and like.quantization:
         return build.constant(
@@ -99,7 +92,7 @@ def quantize_earlier(node: Node, build: Builder) -> Proposal:
         return None
     if _same_grid(data, node.output):
         return data
-    source = _integer_source(data)
+    source = integer_source(data)
     if data.type_name == "float32" and (
         _is_chooser(data.producer) or (source and _same_grid(source, node.output))
     ):
@@ -116,9 +109,9 @@ def dequantize_later(node: Node, build: Builder) -> Proposal:
     """
     if not _is_chooser(node):
         return None
-    inputs, first = list(node.inputs), _integer_source(data_of(node))
+    inputs, first = list(node.inputs), integer_source(data_of(node))
     for index in _values_of(node):
-        source = _integer_source(inputs[index])
+        source = integer_source(inputs[index])
         if first is None or source is None or not _same_grid(first, source):
             return None
         inputs[index] = source
@@ -128,34 +121,27 @@ def dequantize_later(node: Node, build: Builder) -> Proposal:
 
 
 def _as_table(node: Node, build: Builder, slack: int) -> Proposal:
-    """Follow a QUANTIZE back to a DEQUANTIZE, through elementwise operators and plain moves."""
-    tensor = node.inputs[0]
-    steps: list[Node] = []
-    functions: list[Function] = []
-    moves: list[Node] = []
-    while (source := _integer_source(tensor)) is None:
-        step = tensor.producer
-        if step is None or tensor.type_name != "float32" or len(steps) + len(moves) > MAX_DEPTH:
-            return None
-        if found := elementwise(step):
-            tensor, steps, functions = found[0], [step, *steps], [found[1], *functions]
-        elif _is_chooser(step) and step.op in MOVERS and step.op not in (*ADDS_ZEROS, *EVERY_INPUT):
-            tensor, moves = data_of(step), [step, *moves]
-        else:
-            return None
-    if source.is_constant:
+    if node.inputs[0].type_name != "float32" or (island := island_before(node.inputs[0])) is None:
         return None
-    is_tabulated = any(step.op in TABULATED for step in steps)
-    table = Table(Grid.of(source), Grid.of(node.output), functions, LIBRARY_ERROR * is_tabulated)
-    if not slack and (not table.is_certain() or (is_tabulated and len(steps) > 1)):
+    source, steps = island
+    table = Table(Grid.of(source), Grid.of(node.output), steps)
+    if not slack and not table.is_certain():
         return Skip("its rounding depends on the kernel")
-    for move in moves:
-        source = with_data(build, move, source, like=source)
-        source.shape = move.output.shape
-    if is_tabulated and len(steps) == 1 and source.type_name == node.output.type_name == "int8":
-        fits = has_fixed_grid(steps[0].op, table.result)
-        return build.again(steps[0], source, like=node.output) if fits else None
-    result = Synthesis(build, source, node.output, table, slack).run()
+
+    def own_kernel() -> Tensor | None:
+        if (
+            len(steps) != 1
+            or steps[0].op not in TABULATED
+            or {source.type_name, node.output.type_name} != {"int8"}
+        ):
+            return None
+        return (
+            build.again(steps[0], source, like=node.output)
+            if has_fixed_grid(steps[0].op, table.result)
+            else None
+        )
+
+    result = accepted_form(build, (own_kernel, Synthesis(build, source, node.output, table, slack).run))
     return result or Skip("the target has no integer operators that give the same 256 results")
 
 
@@ -166,8 +152,9 @@ def float_island_to_integers(node: Node, build: Builder) -> Proposal:
 
     The island has only 256 possible inputs. The rule works out all their results, and searches MUL, ADD,
     LEAKY_RELU, PRELU and pairs of them for constants that reproduce each one under LiteRT's fixed-point
-    rounding. EXP, LOG, ELU, GELU, LOGISTIC and TANH become their own int8 kernels. It does not apply where a
-    result lies so near a tie that kernels could round it differently.
+    rounding. EXP, LOG, ELU, GELU, LOGISTIC and TANH become their own int8 kernels. Any other function of a
+    small tensor becomes two 1x1 convolutions, with a channel for each step or bend of the table, in at most 2
+    MB. It does not apply where a result lies so near a tie that kernels could round it differently.
     """
     return _as_table(node, build, 0)
 
@@ -218,7 +205,7 @@ def quantize_operator(node: Node, build: Builder) -> Proposal:
     inner = node.inputs[0].made_by(*HAVE_INTEGER_KERNELS)
     if inner is None or inner.output.type_name != "float32" or inner.is_constant:
         return None
-    sources = [_integer_source(t) if t.is_float and not t.is_constant else t for t in inner.inputs]
+    sources = [integer_source(t) if t.is_float and not t.is_constant else t for t in inner.inputs]
     data = next((t for t in sources if t and not t.is_constant), None)
     if data is None or None in sources or data.dtype != node.output.dtype:
         return None

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 
 from graphfit.formats.tflite.evaluate import real_values
-from graphfit.graph import Node, Quantization, Tensor
+from graphfit.graph import Array, Node, Quantization, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rules._axes import accepted_form
+from graphfit.rules._terms import Term
 from graphfit.rules.tflite._declare import approximate, cure, exact
 from graphfit.rules.tflite._integers import (
     BYTES,
@@ -17,11 +18,12 @@ from graphfit.rules.tflite._integers import (
     multiplied,
     requantized,
     rescaled,
+    staircase,
     whole_numbers,
     with_negative_side,
 )
 from graphfit.rules.tflite._moves import keeps_scale, typed
-from graphfit.rules.tflite._tables import LIBRARY_ERROR, TABULATED, Table, elementwise
+from graphfit.rules.tflite._tables import COMPARE, TABULATED, Table
 from graphfit.rules.tflite._windows import sweeps_of
 
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
@@ -31,6 +33,8 @@ HAVE_FLOAT_KERNELS = (
     *("RESIZE_BILINEAR", "SQRT", *TABULATED),
 )
 MAX_WINDOW = 1024
+MAX_FLOAT_WINDOW = 81  # Beyond this, float32 rounding in the sum could outweigh the nudge.
+COMPARISON_HEADROOM = 256
 
 
 @cure("tflite-activation-to-products", root=(*CLAMPS, "PRELU", "LEAKY_RELU", "ABS"))
@@ -139,10 +143,9 @@ def table_to_floats(node: Node, build: Builder) -> Proposal:
 
     Their kernels tabulate the float function, so all 256 results stay, unless one lies near a tie.
     """
-    found = elementwise(node)
-    if node.output.type_name != "int8" or found is None:
+    if node.output.type_name != "int8" or node.is_constant:
         return None
-    if not Table(Grid.of(found[0]), Grid.of(node.output), [found[1]], LIBRARY_ERROR).is_certain():
+    if not Table(Grid.of(node.inputs[0]), Grid.of(node.output), [node]).is_certain():
         return Skip("its rounding depends on the kernel")
     return _in_floats(node, build)
 
@@ -209,3 +212,48 @@ def even_average_to_depthwise(node: Node, build: Builder) -> Proposal:
     way.
     """
     return _pool_as_depthwise(node, build, 127) if _whole_windows(node) else None
+
+
+@cure("tflite-average-to-floats", root="AVERAGE_POOL_2D")
+def average_to_floats(node: Node, build: Builder) -> Proposal:
+    """Run an int8 AVERAGE_POOL_2D of up to 81 pixels in floats, bit for bit.
+
+    The integer kernel rounds a tie away from the stored zero. So the average is nudged that way, by less than
+    the distance between two possible averages, before it is quantised.
+    """
+    count = node.attrs["filter_height"] * node.attrs["filter_width"]
+    if node.output.type_name != "int8" or not keeps_scale(node) or not 0 < count <= MAX_FLOAT_WINDOW:
+        return None
+    grid = Grid.of(node.output)
+    average = Term(
+        build, build.again(node, build.op("DEQUANTIZE", node.inputs[0]), fused_activation_function="NONE")
+    )
+    stored = average * float(1 / grid.scale) + grid.zero
+    nudge = stored.op("RELU_N1_TO_1") * float(grid.scale / (4 * count))
+    nudged = average.op("ADD", nudge, fused_activation_function=node.attrs["fused_activation_function"])
+    return build.op("QUANTIZE", nudged.tensor, like=node.output)
+
+
+@cure("tflite-threshold-to-convolutions", root=("SELECT", "SELECT_V2"))
+def threshold_to_convolutions(node: Node, build: Builder) -> Proposal:
+    """Replace an int8 comparison with a number, and the SELECT of that input or of numbers, by convolutions.
+
+    The pair is a table of 256 results with a few bends, each of which takes one channel of a 1x1 convolution.
+    """
+    test = node.inputs[0].made_by(*COMPARE)
+    if test is None or node.output.type_name != "int8" or not keeps_scale(node, node.inputs[1:]):
+        return None
+    variable = {tensor for tensor in (*test.inputs, *node.inputs[1:]) if tensor.scalar() is None}
+    if len(variable) != 1 or (data := variable.pop()).is_constant or data.shape != node.output.shape:
+        return None
+
+    def steps(tensor: Tensor) -> Array:
+        grid = Grid.of(tensor)
+        return grid.steps if tensor is data else np.array(tensor.scalar() - grid.zero)
+
+    if max(Grid.of(tensor).scale for tensor in test.inputs) >= 1:
+        return Skip("the comparison's kernel cannot take a scale of 1 or more")
+    sides = (rescaled(steps(tensor) * COMPARISON_HEADROOM, Grid.of(tensor).scale) for tensor in test.inputs)
+    return staircase(
+        build, data, np.where(COMPARE[test.op](*sides), *map(steps, node.inputs[1:])), node.output
+    )
