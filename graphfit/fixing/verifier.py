@@ -33,7 +33,7 @@ class Verifier:
     """The original starts to run at once, in the background, while the search goes on."""
 
     def __init__(self, source: Path | bytes, given: Model, frozen: Model, request: Request) -> None:
-        """`given` is the model as in its file. `frozen` has the request's shapes, and may be edited after this."""
+        """`given` is the model as in its file. `frozen` has the request's shapes, and may be edited later."""
         self._source, self._name, self._request = source, given.name, request
         self._references = ExitStack()
         self._waiter = self._references.enter_context(ThreadPoolExecutor(1))

@@ -134,6 +134,7 @@ class Model:
     metadata: dict[str, str] = field(default_factory=dict)  # ONNX's metadata_props. Edits are written.
     frozen: list[str] = field(default_factory=list)  # Inputs whose dynamic sizes were set on loading.
     source: Any = None
+    misfits: dict[str, str] = field(default_factory=dict)  # By node: why its inputs' shapes do not suit it.
     reserved_names: set[str] = field(default_factory=set)  # Names that a data file must not be written as.
 
     @property

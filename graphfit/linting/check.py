@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graphfit.errors import InputError, suggest
 from graphfit.graph import Model
-from graphfit.linting.policy import SHAPES_ASSUMED, with_findings, with_settings
+from graphfit.linting.policy import INCONSISTENT_SHAPES, SHAPES_ASSUMED, with_findings, with_settings
 from graphfit.linting.result import LintResult, result_of
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
@@ -27,6 +27,9 @@ def check(
     if model.frozen:
         note = SHAPES_ASSUMED.finding(f"the file leaves sizes of {', '.join(model.frozen)} dynamic")
         result = with_findings(result, [*result.findings, note])
+    for node, cause in list(model.misfits.items())[:1]:  # The later ones follow from the first.
+        misfit = replace(INCONSISTENT_SHAPES.finding(cause), nodes=(node,))
+        result = with_findings(result, [misfit, *result.findings])
     result = with_settings(result, job.settings)
     return with_findings(
         result, [finding for finding in result.findings if job.selection.shows(finding.code)]

@@ -41,7 +41,17 @@ SHAPES_ASSUMED = document(
     `graphfit fix` with the same shapes writes them into the file.
     """,
 )
-MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED)
+INCONSISTENT_SHAPES = document(
+    "GF904",
+    "inconsistent-shapes",
+    "error",
+    """By ONNX's rules, a node cannot take the shapes that reach it.
+
+    The model will probably fail to load or to run, and the verdict after that node rests on the shapes that the
+    file declares. ONNX's rules are a little stricter than the runtimes: if the model does run, ignore this code.
+    """,
+)
+MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED, INCONSISTENT_SHAPES)
 ISLAND = "GF101"
 # No configuration makes a model that does not load acceptable, except `ignore`.
 FATAL = ("GF201", "GF202")

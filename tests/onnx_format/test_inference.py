@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
+import graphfit
 from graphfit import InputError
 from graphfit.formats import load
 from graphfit.graph import Unknown
@@ -180,3 +181,25 @@ def test_the_runtimes_own_quantised_operators_have_the_shapes_that_it_gives(call
     model = parse(text, {"s": np.float32(1), "z": np.uint8(0)})
     (result,) = session(model).run(None, {"x": np.zeros((1, 2, 7, 7), np.uint8)})
     assert output_of(model).shape == result.shape == shape
+
+
+@pytest.mark.parametrize("scale", [np.float32(0.01), np.float32([0.01, 0.5, 0.003])])
+def test_quantising_a_weight_rounds_as_the_runtime_does(scale):
+    weights = (np.arange(-3000, 3000, dtype=np.float32) / 1000).reshape(3, 2000)
+    constants = {"w": weights, "scale": scale, "zero": np.full(scale.shape, 3, np.int8)}
+    model = parse("() => (int8[3,2000] y) { y = QuantizeLinear<axis=0>(w, scale, zero) }", constants)
+    np.testing.assert_array_equal(output_of(model).array(), session(model).run(None, {})[0])
+
+
+def test_pytorchs_stft_of_a_signal_with_two_axes():
+    model = parse(
+        '(float[1,64] x) => (float[A,B,C,D] y) { y = STFT(x, step, "", length) }', {"step": 8, "length": 16}
+    )
+    assert output_of(model).shape == (1, 7, 9, 2)
+
+
+def test_shapes_that_do_not_fit_are_a_finding_and_not_blamed_on_the_shape_flag():
+    text = "(float[N,3] x) => (float[N,5] y) { y = MatMul(x, w) }"
+    model = parse(text, {"w": np.zeros((4, 5), np.float32)})
+    finding = graphfit.lint(model, "nnapi", shapes={"x": [1, 3]}).results[0].findings[0]
+    assert (finding.code, finding.nodes) == ("GF904", ("y",))

@@ -38,7 +38,8 @@ class OnnxDialect(Dialect):
         self.input_records: dict[Tensor, ValueInfoProto] = {}
         self.inferred: dict[Hashable, list[control_flow.Facts]] = {}
         self.nodes_read = 0
-        self.trusts_declarations = False
+        self.misfits: dict[str, str] | None = None  # While it is a dict, they are noted here and not raised.
+        self.unfoldable: set[Node] = set()
         self._bodies: dict[Node, Graph] = {}
         self._call_depth = 0
         self._spare_names = 0

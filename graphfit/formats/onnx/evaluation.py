@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 SMALL_ELEMENTS = 1024
 LARGEST_BYTES = 2**28
-# The reference rounds or orders these differently from ONNX Runtime, or loops for long in Python.
+# The reference rounds or orders these differently from ONNX Runtime.
 RUNTIME_ONLY = frozenset({"Resize", "Upsample", "GridSample", "RoiAlign", "NonMaxSuppression", "LRN"})
+# It runs operators with these in their names element by element, in Python.
+SLOW_IN_REFERENCE = ("Conv", "Pool", "Scatter", "GatherND", "Col2Im", "DFT", "STFT", "LSTM", "GRU", "RNN")
 
 
 def evaluate(node: Node, dialect: OnnxDialect) -> list[Array]:
@@ -28,11 +30,16 @@ def evaluate(node: Node, dialect: OnnxDialect) -> list[Array]:
         raise Unknown(f"{node.name} would expand to more than {LARGEST_BYTES >> 20} MB")
     if (result := with_numpy(node)) is not None:
         return [result]
-    if all(tensor.size <= SMALL_ELEMENTS for tensor in (*node.inputs, *node.outputs) if tensor):
+    is_small = all(tensor.size <= SMALL_ELEMENTS for tensor in (*node.inputs, *node.outputs) if tensor)
+    if is_small or not any(part in node.op for part in SLOW_IN_REFERENCE):
         results = with_reference(node, dialect)
         if results is not None:
             return results
-    return _with_onnxsim(node, dialect)
+    if node not in dialect.unfoldable:
+        if (results := _with_onnxsim(node, dialect)) is not None:
+            return results
+        dialect.unfoldable.add(node)
+    raise Unknown(f"onnxsim could not fold {node.name}")
 
 
 def with_numpy(node: Node) -> Array | None:
@@ -60,12 +67,16 @@ def with_reference(node: Node, dialect: OnnxDialect) -> list[Array] | None:
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             results = iter(ReferenceEvaluator(model).run(None, {}))
-            return [np.asarray(next(results), t.dtype) if t else np.empty(0) for t in node.outputs]
+            values = [np.asarray(next(results), t.dtype) if t else np.empty(0) for t in node.outputs]
+        fits = all(
+            not t.is_static or t.shape == v.shape for t, v in zip(node.outputs, values, strict=True) if t
+        )
+        return values if fits else None
     except Exception:  # Its kernels fail in every way on cases that they do not cover.
         return None
 
 
-def _with_onnxsim(node: Node, dialect: OnnxDialect) -> list[Array]:
+def _with_onnxsim(node: Node, dialect: OnnxDialect) -> list[Array] | None:
     model = _as_model(node, dialect)
     # Its optimiser stays off: that adds operators without asking the profile.
     result = transformed(model, "onnxsim", "onnxsim.simplify(model, perform_optimization=False)[0]")
@@ -74,7 +85,7 @@ def _with_onnxsim(node: Node, dialect: OnnxDialect) -> list[Array]:
     folded |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
     names = model.graph.node[0].output
     if any(name not in folded for name in names if name):
-        raise Unknown(f"onnxsim could not fold {node.name}")
+        return None
     return [numpy_helper.to_array(folded[name]) if name else np.empty(0) for name in names]
 
 

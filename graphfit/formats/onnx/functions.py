@@ -26,7 +26,9 @@ def instantiate(
     absent = {name for index, name in enumerate(function.input) if call.input(index) is None}
     proto = GraphProto(name=function.name, node=function.node)
     proto.input.extend(ValueInfoProto(name=name) for name in function.input)
-    proto.output.extend(ValueInfoProto(name=name) for name in function.output[: len(call.outputs)])
+    # The body need not make an output that the call leaves out, so another holds its place.
+    wanted = [name if output else "" for name, output in zip(function.output, call.outputs, strict=False)]
+    proto.output.extend(ValueInfoProto(name=name or max(wanted)) for name in wanted)
     _bind(proto.node, {attribute.name: attribute for attribute in given}, absent)
     body = read_body(proto, dialect)
     for formal, actual in zip(body.inputs, call.inputs, strict=False):

@@ -18,7 +18,7 @@ from graphfit.formats.onnx.evaluation import SMALL_ELEMENTS, with_numpy, with_re
 from graphfit.formats.onnx.extra_shapes import check_sizes, infer_without_schema
 from graphfit.formats.onnx.kernels import BOUNDED, KERNELS
 from graphfit.formats.onnx.schemas import Operator
-from graphfit.formats.onnx.types import completed, is_container, read_type
+from graphfit.formats.onnx.types import completed, is_container, read_type, type_proto
 from graphfit.graph import Array, Node, Tensor, Unknown
 
 if TYPE_CHECKING:
@@ -41,11 +41,11 @@ def infer(node: Node, dialect: OnnxDialect) -> None:
         output.dtype, output.shape, output.is_constant, output.value = None, None, False, None
     try:
         _infer(node, dialect)
-    except Misfit:
-        # A branch that is never taken for these shapes need not fit them. And runtimes load a model whose
-        # declared shapes disagree with inference, so for its own shapes the declaration stands.
-        is_vouched_for = dialect.trusts_declarations and isinstance(node.output.source, ValueInfoProto)
-        if node.source is None or (node.graph.parent is None and not is_vouched_for):
+    except Misfit as misfit:
+        if node.graph.parent is None and dialect.misfits is not None:
+            dialect.misfits[node.name] = str(misfit)
+        # A branch that is never taken for these shapes need not fit them.
+        elif node.source is None or node.graph.parent is None:
             raise
         for output in node.outputs:
             output.shape = None
@@ -186,6 +186,9 @@ def _ask_onnx(
     proto = dialect.standalone(node)
     names = proto.input
     types = {name: dialect.type_of(tensor) for name, tensor in zip(names, node.inputs, strict=True) if name}
+    if node.op == "STFT" and len(signal := node.inputs[0].shape or ()) == 2 and node.inputs[0].dtype:
+        # PyTorch leaves out the axis of real and imaginary parts, and ONNX Runtime allows that.
+        types[names[0]] = type_proto(node.inputs[0].dtype, (*signal, 1))
     data = {n: numpy_helper.from_array(v) for n, v in zip(names, values, strict=True) if v is not None}
     try:
         found = shape_inference.infer_node_outputs(

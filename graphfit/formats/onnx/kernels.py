@@ -92,6 +92,19 @@ def _scatter(node: Node, values: list[Array]) -> Any:
     return result
 
 
+def _quantize(node: Node, values: list[Array]) -> Any:
+    data, scale, *rest = values
+    dtype = rest[0].dtype if rest else numpy_type(node.attrs.get("output_dtype", 0)) or np.dtype(np.uint8)
+    if node.attrs.get("block_size") or dtype.kind not in "iu" or data.dtype != np.float32:
+        raise NotImplementedError
+    along = [1] * data.ndim
+    if scale.size > 1:
+        along[node.attrs["axis"]] = -1
+    zero_point = np.resize(rest[0] if rest else 0, scale.size).reshape(along)
+    limits = np.iinfo(dtype)
+    return np.clip(np.rint(data / scale.reshape(along)) + zero_point, limits.min, limits.max).astype(dtype)
+
+
 UNARY: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Ceil": np.ceil,
@@ -145,6 +158,7 @@ KERNELS: dict[str, Kernel] = {
     "Flatten": lambda node, values: values[0].reshape(node.output.dims),
     "Max": _variadic(np.maximum),
     "Min": _variadic(np.minimum),
+    "QuantizeLinear": _quantize,
     "Range": _range,
     "ScatterND": _scatter,
     "Tile": _elementwise(np.tile),

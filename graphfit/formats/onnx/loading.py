@@ -10,7 +10,7 @@ from onnx import ModelProto
 from graphfit.errors import InputError
 from graphfit.formats.inputs import frozen_shapes
 from graphfit.formats.onnx.dialect import OnnxDialect
-from graphfit.formats.onnx.errors import Invalid, Misfit
+from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.reader import read_graph
 from graphfit.formats.onnx.skim import without_weights
 from graphfit.formats.onnx.weights import Weights
@@ -41,23 +41,26 @@ def read_model(proto: ModelProto, weights: Weights, name: str, path: Path | None
     """`proto` is only read, here and ever after."""
     if not proto.graph.output:
         raise InputError(f"{name}: not an ONNX model, or a truncated one: it has no graph with outputs")
-    frozen = {}
+    misfits: dict[str, str] = {}
     try:
         dialect = OnnxDialect(proto, weights)
         graph = read_graph(proto.graph, dialect)
         frozen = frozen_shapes(name, graph.inputs, shapes)
         for tensor, shape in frozen.items():
             tensor.shape = shape
-        dialect.trusts_declarations = not frozen
+        # ONNX's inference is stricter than the runtimes, so a misfit alone does not make a model invalid.
+        dialect.misfits = misfits
         for node in graph.nodes:
             dialect.infer(node)
-        dialect.trusts_declarations = False
+        dialect.misfits = None
     except CycleError as error:
         raise InputError(f"{name}: invalid model: the graph has a cycle through node {error}") from error
     except Invalid as error:
-        if frozen and isinstance(error, Misfit):
-            given = " ".join(f"{tensor.name}={format_shape(shape)}" for tensor, shape in frozen.items())
-            raise InputError(f"{name}: --shape {given} does not fit: {error}") from error
         raise InputError(f"{name}: invalid model: {error}") from error
+    if frozen and misfits:
+        anyway = read_model(proto, weights, name, path, {}).misfits
+        for cause in (cause for node, cause in misfits.items() if node not in anyway):
+            given = " ".join(f"{tensor.name}={format_shape(shape)}" for tensor, shape in frozen.items())
+            raise InputError(f"{name}: --shape {given} does not fit: {cause}")
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
-    return Model(name, path, [graph], metadata, [tensor.name for tensor in frozen], proto)
+    return Model(name, path, [graph], metadata, [tensor.name for tensor in frozen], proto, misfits=misfits)
