@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from graphfit.errors import InputError, suggest
 
@@ -33,7 +34,7 @@ def triple(value: object, origin: str) -> Triple:
     """One finite number for each of red, green and blue, from three numbers or from one."""
     if isinstance(value, str):
         value = re.split(r"\s*[,;]\s*|\s+", value.strip().strip("[]()").strip())
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
     try:
         numbers = [math.nan if isinstance(item, bool) else float(item) for item in items]
     except (TypeError, ValueError, OverflowError):

@@ -77,7 +77,8 @@ def encoding_of(image: ImageInput, contract: Contract) -> Encoding:
 
 def holds_plain_bytes(image: ImageInput) -> bool:
     """An integer input with no scale can hold pixels, but no normalised value."""
-    return not image.tensor.is_float and image.tensor.quantization is None
+    quantization = image.tensor.quantization
+    return not image.tensor.is_float and (quantization is None or not quantization.scales[0] > 0)
 
 
 def evident_normalization(image: ImageInput) -> Normalization | None:

@@ -71,7 +71,9 @@ class Encoding:
                 channels, 3
             )  # A byte is a whole pixel value, whatever float32 made of its scale.
         order = CHANNELS[self.color]
-        return channels[..., [0 if self.color == "grey" else order.index(i) for i in range(ALPHA)]]
+        return np.take(
+            channels, [0 if self.color == "grey" else order.index(i) for i in range(ALPHA)], axis=-1
+        )
 
     def _coefficients(self) -> tuple[Array, Array]:
         mean, std = self.normalization.mean, self.normalization.std

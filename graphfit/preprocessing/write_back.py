@@ -42,7 +42,8 @@ def record(
     model: Model, found: Discovery, image: ImageInput, contract: Contract, original: Contract | None
 ) -> Sidecars:
     """Embed the contract of `image`, which stands where `found.image` stood."""
-    sidecars, embedded = Sidecars(), {}
+    sidecars = Sidecars()
+    embedded: dict[str, dict[str, Any]] = {}
     for statement in found.statements:
         if statement.form == TFLITE:
             _update_tflite_metadata(model, image, contract)

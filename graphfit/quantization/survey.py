@@ -11,8 +11,8 @@ CONVERTERS = frozenset((*QUANTIZE, *DEQUANTIZE, "QUANTIZE", "DEQUANTIZE"))
 DYNAMIC = frozenset(
     ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "MatMulInteger", "ConvInteger")
 )
-# Where QOperator nodes have the scale of their input and of their weights. The zero point follows each.
-QOPERATOR_SCALES = {"QLinearConv": (1, 4), "QLinearMatMul": (1, 4), "QGemm": (1, 4)}
+# Inputs 1 and 4 of these are the scales of the data and of the weights. The zero point follows each.
+WEIGHTED_QOPERATORS = ("QLinearConv", "QLinearMatMul", "QGemm")
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,8 @@ def is_quantization(node: Node) -> bool:
 def _onnx_layer(node: Node) -> Layer | None:
     if node.op_type in DYNAMIC:
         return Layer(node, "dynamic")
-    if node.op_type in QOPERATOR_SCALES:
-        data, weights = (_pair(node, at) for at in QOPERATOR_SCALES[node.op_type])
-        return Layer(node, "qoperator", (data,), weights)
+    if node.op_type in WEIGHTED_QOPERATORS:
+        return Layer(node, "qoperator", (_pair(node, 1),), _pair(node, 4))
     if node.op_type.startswith("QLinear"):
         return Layer(node, "qoperator")
     sources = [t.producer for t in node.inputs if t.producer is not None and t.producer.op in DEQUANTIZE]

@@ -115,6 +115,7 @@ def test_edgefirst_reads_what_is_written(tmp_path, folder):
         ({"do_resize": True, "crop_pct": 0.875, "size": {"shortest_edge": 224}}, {"crop_fraction": 0.875}),
         ({"do_resize": True, "do_center_crop": True, "size": 256, "crop_size": 192}, {"crop_fraction": 0.75}),
         ({"do_resize": True, "do_pad": True, "size": {"longest_edge": 1024}}, {"placement": "topleft"}),
+        ({"do_resize": True, "resample": 3.0}, {"interpolation": "bicubic"}),
         ({"sampling_rate": 16000, "do_normalize": True}, {"normalization": None}),
     ],
 )

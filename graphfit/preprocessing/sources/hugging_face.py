@@ -18,11 +18,10 @@ def read(document: Document, origin: str) -> Contract:
         return Contract()  # A processor of sound or text.
     flipped = _flag(document, "do_flip_channel_order", origin) or _flag(document, "do_flip_channels", origin)
     normalization = _normalization(document, origin)
-    resample = document.get("resample")
     known = Contract(
         normalization=normalization,
         color="bgr" if flipped else None,
-        interpolation=PILLOW_FILTERS.get(resample) if isinstance(resample, int) else None,
+        interpolation=_filter(document.get("resample"), origin),
     )
     return known.filled_from(_geometry(document, normalization, origin))
 
@@ -69,6 +68,13 @@ def _geometry(document: Document, normalization: Normalization, origin: str) -> 
         # These processors pad with 0 after normalising, which is the mean as a pixel.
         return Contract(resize="letterbox", placement="topleft", pad=triple(normalization.mean, origin))
     return Contract(resize="stretch")
+
+
+def _filter(resample: object, origin: str) -> str | None:
+    names = [name for code, name in PILLOW_FILTERS.items() if resample in (code, name, name.upper())]
+    if resample is not None and not names:
+        raise InputError(f"{origin}: resample must be one of Pillow's filters, 0 to 5, not {resample!r}")
+    return names[0] if names else None
 
 
 def _edge(size: object, origin: str) -> float:

@@ -82,13 +82,15 @@ def _flip_graph(root: Node, build: Builder, types: tuple[str, ...], with_weights
     def is_chosen(node: Node) -> bool:
         return _can_flip(node) and node.inputs[0].type_name in types and (with_weights or not is_weight(node))
 
-    # Proposed at one node only: from any other it would be the same proposal.
-    if root.source is None or not is_chosen(root):
+    def is_activation(node: Node) -> bool:
+        return is_chosen(node) and not node.inputs[0].is_constant
+
+    # Proposed at the file's first activation only: from any other node it would be the same proposal.
+    if root.source is None or not is_activation(root):
         return None
-    chosen = filter(is_chosen, root.graph.members)
-    if next(chosen) is not root:
+    if next(filter(is_activation, root.graph.members)) is not root:
         return None
-    nodes = [root, *chosen]
+    nodes = list(filter(is_chosen, root.graph.members))
     # So large a proposal is costly to judge, and a wrong type has most layers or conversions refused.
     readers = list({reader: None for node in nodes for reader in node.output.consumers})
     layers = [reader for reader in readers if reader.op in WEIGHTED] or readers

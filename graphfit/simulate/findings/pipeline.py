@@ -99,16 +99,14 @@ def channel_order_conversion(simulation: Simulation) -> Detected:
     chain = leading_nodes(image)
     end = chain[-1].output if chain else image.tensor
     for node in end.consumers:
-        is_picture = (
-            node.output.shape is not None and node.output.shape.count(3) and node.output.rank == end.rank
-        )
-        if (
-            node.kind == "Gather"
-            and is_picture
-            and node.inputs[1].is_constant
-            and node.inputs[1].shape == (3,)
-        ):
-            yield f"{node.name} reorders the channels of every frame; `graphfit fix` can fold it", [node]
+        if node.kind == "Gather" and _picks_colors(node):
+            yield f"{node.name} reorders the channels of every frame, which the first layer could do", [node]
+
+
+def _picks_colors(gather: Node) -> bool:
+    shape, indices, axis = gather.inputs[0].shape, gather.inputs[1], gather.attrs["axis"]
+    is_channel_axis = shape is not None and -len(shape) <= axis < len(shape) and shape[axis] in (3, 4)
+    return is_channel_axis and indices.is_constant and indices.shape == (3,)
 
 
 @detector("GF503", "warning")

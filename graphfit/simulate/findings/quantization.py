@@ -154,8 +154,9 @@ def per_tensor_depthwise_weights(simulation: Simulation) -> Detected:
     """
 
     def is_coarse(layer: Layer) -> bool:
-        is_depthwise = layer.node.op == "DEPTHWISE_CONV_2D" or layer.node.attrs.get("group", 1) > 1
-        return is_depthwise and layer.weights is not None and layer.weights.is_per_tensor
+        if layer.weights is None or not layer.weights.is_per_tensor:
+            return False
+        return layer.node.op == "DEPTHWISE_CONV_2D" or bool(layer.node.attrs.get("group", 1) > 1)
 
     scheme = simulation.profile.quantization
     if scheme.per_channel and scheme.weights:
