@@ -70,7 +70,7 @@ def _has_preprocessing(model: Model) -> bool:
 def make_pair(original: Model, fixed: Model, shapes: ShapeArguments | None, tail: Model | None) -> Pair:
     if original.format != fixed.format:
         raise InputError(
-            f"{original.name} is {original.format} and {fixed.name} is {fixed.format}; both must have one format"
+            f"{original.name} is {original.format} and {fixed.name} is {fixed.format}; they need one format"
         )
     # Each takes the sizes that the other has fixed, or that --shape gave.
     sized = sized_like(original, fixed, shapes)
