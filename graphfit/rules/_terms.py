@@ -165,3 +165,8 @@ def where(condition: Term, chosen: Term, otherwise: Value) -> Term:
 
 def is_needed(tensor: Tensor) -> bool:
     return bool(tensor) and (tensor.is_output or bool(tensor.consumers))
+
+
+def is_dequantized(tensor: Tensor) -> bool:
+    """Whether these integers stand for real numbers."""
+    return any(reader.op == "DequantizeLinear" and reader.inputs[0] is tensor for reader in tensor.consumers)

@@ -256,6 +256,7 @@ def along_an_axis(ops, since=7):
 def test_softmax_family():
     holds("softmax-on-last-axis", along_an_axis(["Softmax", "LogSoftmax", "Hardmax"]), share=0.5)
     holds("decompose-softmax", along_an_axis(["Softmax", "LogSoftmax"]), then=lacks("Softmax", "LogSoftmax"))
+    holds("decompose-softmax", along_an_axis(["LogSoftmax"]), refusing("Exp"), then=lacks("Exp"))
     holds("decompose-hardmax", along_an_axis(["Hardmax"], 13), then=lacks("Hardmax"))
     assert "ArgMax" in applied_once("decompose-hardmax", single("Hardmax", [2, 3000])).ops
 

@@ -51,13 +51,9 @@ def test_boolean_operators():
     )
 
 
-@pytest.mark.parametrize(
-    ("op", "settings"),
-    [("IsNaN", {}), ("IsInf", {}), ("IsInf", {"detect_positive": 0}), ("IsInf", {"detect_negative": 0})],
-)
-def test_tests_for_special_values(op, settings):
-    model = single(op, [6], **settings)
-    assert_same(model, rewritten(model, "decompose-float-test"), [{"x0": SPECIAL}])
+def test_is_nan():
+    model = single("IsNaN", [6])
+    assert_same(model, rewritten(model, "is-nan-to-equal"), [{"x0": SPECIAL}])
 
 
 def test_binarizer():
@@ -128,3 +124,21 @@ def test_trilu_and_one_hot():
     holds("decompose-one-hot", one_hot, then=lacks("OneHot"))
     kept = run(rewritten(single("Trilu", [2, 2]), "trilu-to-where"), np.full((2, 2), np.inf, np.float32))
     assert kept.tolist() == [[np.inf, np.inf], [0, np.inf]]
+
+
+def guarded_attention(s, hidden=-np.inf):
+    s.vary(13, ["float32"])
+    fills = s.sample([np.float32(0), np.float32(hidden)], 2)
+    if s.random() < 0.3:
+        mask = np.where(s.weights(4, 3) > 0, *fills)
+    else:
+        mask = s.op("Where", s.op("Greater", s.input(*s.choice([(4, 3), (2, 1, 3)])), np.float32(0)), *fills)
+    scores = s.op("MatMul", s.op("Sin", s.input(2, 4, 5)), s.weights(5, 3))
+    weights = s.op("Softmax", s.op("Add", *s.sample([scores, mask], 2)), axis=-1)
+    return s.op("Where", s.op("IsNaN", weights), np.float32(0), weights)
+
+
+def test_rows_that_a_mask_hides_whole_stay_zero():
+    holds("unguard-softmax", guarded_attention, then=lacks("IsNaN", "Where"))
+    s = Sketch()
+    assert declines("unguard-softmax", s.model(guarded_attention(s, np.inf)))

@@ -41,6 +41,9 @@ def decompose_softmax(node: Node, build: Builder) -> Proposal:
     """
     x, axes = Term.of(node, build), _axes(node)
     shifted = x - x.reduce("ReduceMax", axes)
+    if node.op == "LogSoftmax" and not shifted.op("Exp").accepted:
+        # The largest probability is 1 over the sum of the powers, and cannot underflow.
+        return (shifted + x.op("Softmax", **node.attrs).reduce("ReduceMax", axes).op("Log")).tensor
     powers = shifted.op("Exp")
     total = powers.reduce("ReduceSum", axes)
     return (powers / total if node.op == "Softmax" else shifted - total.op("Log")).tensor

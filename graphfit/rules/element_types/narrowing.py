@@ -5,7 +5,7 @@ import numpy as np
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Kind, Proposal, Skip, rule
 from graphfit.rules._ranges import Ranges
-from graphfit.rules._terms import FLOAT16_WHOLE_NUMBERS
+from graphfit.rules._terms import FLOAT16_WHOLE_NUMBERS, is_dequantized
 from graphfit.rules.element_types._regions import CHOOSING, operands, region_around, retyped
 from graphfit.rules.element_types.casts import survives
 
@@ -38,7 +38,7 @@ def integers_as_floats(node: Node, build: Builder) -> Proposal:
     Division is not moved, since that of integers truncates.
     """
     dtype, ranges = operands(node)[0].dtype, Ranges()
-    if dtype is None or dtype.kind not in "biu":
+    if dtype is None or dtype.kind not in "biu" or is_dequantized(node.output):
         return None
     if any(tensor.is_constant and tensor.size > MAX_WIDENED for tensor in operands(node)):
         return Skip("its weights would grow as floats")

@@ -5,7 +5,7 @@ import numpy as np
 from graphfit.graph import Array, Node
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rules._ranges import Ranges
-from graphfit.rules._terms import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, concat
+from graphfit.rules._terms import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, concat, is_dequantized
 from graphfit.rules.indexing._moves import constant_indices, few_runs, pick, places, sliced
 
 MAX_RUNS = 64
@@ -32,10 +32,11 @@ def gather_to_slices(node: Node, build: Builder) -> Proposal:
 def plain_gather_indices(node: Node, build: Builder) -> Proposal:
     """Give a Gather a vector of int32 indices, and reshape its result. Constant ones count from the front.
 
-    Narrowing loses nothing: an index that does not fit int32 is out of bounds.
+    Narrowing loses nothing: an index that does not fit int32 is out of bounds. A lookup in a quantised table
+    is left to `dequantize-table`, since a compiler that takes it as plain integers cannot dequantise them.
     """
     x, indices, axis = Term.of(node, build), Term.of(node, build, 1), node.attrs["axis"]
-    if x.tensor.dim(axis) > np.iinfo(np.int32).max:
+    if x.tensor.dim(axis) > np.iinfo(np.int32).max or is_dequantized(node.output):
         return None
     plain = indices.cast(np.int32)
     if indices.tensor.is_constant and (indices.tensor.array() < 0).any():

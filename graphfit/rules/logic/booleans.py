@@ -1,7 +1,5 @@
 """Comparisons and boolean operators in terms of one another, or of floats."""
 
-import math
-
 import numpy as np
 
 from graphfit.graph import Node
@@ -85,18 +83,14 @@ def drop_negation(node: Node, build: Builder) -> Proposal:
     )
 
 
-@rule("decompose-float-test", root=("IsInf", "IsNaN"), cures_only=True, min_opset=11)
-def decompose_float_test(node: Node, build: Builder) -> Proposal:
-    """Write IsNaN as Not(x == x), and IsInf as a comparison with infinity."""
+@rule("is-nan-to-equal", root="IsNaN", cures_only=True, min_opset=11)
+def is_nan_to_equal(node: Node, build: Builder) -> Proposal:
+    """Write IsNaN as Not(x == x).
+
+    IsInf has no such rule: an NPU saturates an infinite constant, and the comparison is then always false.
+    """
     x = Term.of(node, build)
-    if not x.tensor.is_float:
-        return None
-    if node.op == "IsNaN":
-        return x.op("Equal", x).op("Not").tensor
-    positive, negative = node.attrs["detect_positive"], node.attrs["detect_negative"]
-    if not (positive or negative):
-        return build.constant(np.zeros(x.dims, np.bool_))
-    return (abs(x) if positive and negative else x).op("Equal", math.inf if positive else -math.inf).tensor
+    return x.op("Equal", x).op("Not").tensor if x.tensor.is_float else None
 
 
 @rule("decompose-binarizer", root="ai.onnx.ml.Binarizer", cures_only=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 from graphfit.rules._ranges import MOVES, Ranges
 from graphfit.rules._terms import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, where
 
@@ -45,8 +45,8 @@ def where_to_arithmetic(node: Node, build: Builder) -> Proposal:
     if a.tensor.is_float and (both.infinite or any(FLOAT16_MAX < abs(bound) < math.inf for bound in bounds)):
         if build.opset < 8:
             return None
-        chosen, other = (mask - 0.5) * math.inf, (0.5 - mask) * math.inf
-        return a.op("Min", chosen).op("Max", b.op("Min", other)).tensor
+        sign = mask * 2 - 1
+        return a.op("Min", sign * math.inf).op("Max", b.op("Min", sign * -math.inf)).tensor
     if b.tensor.scalar() == 0 and (kept := a * mask).tensor.shape == node.output.shape:
         return kept.tensor
     if a.tensor.scalar() == 0 and (kept := b * (1 - mask)).tensor.shape == node.output.shape:
@@ -99,3 +99,45 @@ def decompose_one_hot(node: Node, build: Builder) -> Proposal:
     if (off, on) == (0, 1):
         return hot.cast(on.dtype).tensor
     return where(hot, Term(build, build.constant(on)), off).tensor
+
+
+@rule("unguard-softmax", root="IsNaN", cures_only=True, min_opset=13)
+def unguard_softmax(test: Node, build: Builder) -> Proposal:
+    """Take the test for NaN out of the attention that PyTorch exports: Where(IsNaN(p), 0, p).
+
+    There p is Softmax(scores + mask), with a mask of 0 and -inf, and is NaN in rows that the mask hides
+    whole. Such rows are unmasked instead, and multiplied by 0 after the Softmax. The scores must come from
+    a MatMul, and are taken to be finite.
+    """
+    weights, guard = test.inputs[0], test.output.only_consumer
+    softmax = weights.made_by("Softmax")
+    total = softmax.inputs[0].made_by("Add") if softmax else None
+    if softmax is None or total is None or guard is None or guard.op != "Where":
+        return None
+    if guard.inputs[2] is not weights or guard.inputs[1].scalar() != 0 or guard.output.dims != weights.dims:
+        return None
+    scores, mask = (Term(build, t) for t in sorted(total.inputs, key=lambda t: not t.made_by("MatMul")))
+    if not scores.tensor.made_by("MatMul") or softmax.attrs["axis"] % weights.rank != weights.rank - 1:
+        return None
+    visible = _visible(mask)
+    if visible is None or visible.rank == 0:
+        return Skip("the mask may hold other values than 0 and -inf")
+    alive = visible.reduce("ReduceMax", [visible.rank - 1])
+    if alive.tensor.scalar() == 1:
+        return Replace({guard.output: weights})
+    # 0 where a key is visible or the whole row is hidden, and -inf elsewhere, with no product of 0 and -inf.
+    opened = (((visible - alive) * 2 + 1) * math.inf).minimum(0)
+    return Replace({guard.output: ((scores + opened).op("Softmax", axis=-1) * alive).tensor})
+
+
+def _visible(mask: Term) -> Term | None:
+    """1 where an additive mask is 0, and 0 where it is -inf."""
+    if mask.tensor.is_constant:
+        values = mask.tensor.array()
+        return mask.like(values == 0) if ((values == 0) | (values == -np.inf)).all() else None
+    choice = mask.tensor.made_by("Where")
+    fills = [tensor.scalar() for tensor in choice.inputs[1:]] if choice else []
+    if choice is None or fills not in ([0, -math.inf], [-math.inf, 0]):
+        return None
+    condition = Term.of(choice, mask.build).cast(mask.dtype).expand(mask.dims)
+    return condition if fills[0] == 0 else 1 - condition
