@@ -140,7 +140,7 @@ def gives_expected_outputs(model: Path, case: Path, cpu: Toolchain) -> bool:
     )
 
 
-def suite_table(bench: Bench, sources: Sources) -> Iterator[str]:
+def suite_table(bench: Bench, sources: Sources, only_unfit: bool) -> Iterator[str]:
     cases = list(filter(bench.wants, sources.sets(bench.profile.format).get("suite", ())))
     if not cases:
         return
@@ -148,8 +148,11 @@ def suite_table(bench: Bench, sources: Sources) -> Iterator[str]:
     totals = {group: Counter[str]() for group in groups}
     with open_toolchain("ort-cpu", {"optimization": "off"}) as cpu:
         for path in cases:
+            before = bench.toolchain.place(path)
+            if only_unfit and before.loads and not before.cpu:
+                continue
             output, result = bench.fixed(path, "suite")
-            before, after = bench.toolchain.place(path), bench.toolchain.place(output)
+            after = bench.toolchain.place(output)
             right = not result.applied or gives_expected_outputs(output, path.with_suffix(".npz"), cpu)
             clean = after.loads and not after.cpu
             total = totals[groups[1] if not before.loads else groups[0] if before.cpu else groups[2]]
@@ -170,7 +173,8 @@ def suite_table(bench: Bench, sources: Sources) -> Iterator[str]:
         "expected outputs",
     )
     for group, total in totals.items():
-        yield row(group, *(total[key] for key in ("cases", "whole", "empty", "worse", "right")))
+        if total:
+            yield row(group, *(total[key] for key in ("cases", "whole", "empty", "worse", "right")))
 
 
 def arguments() -> argparse.Namespace:
@@ -181,6 +185,7 @@ def arguments() -> argparse.Namespace:
     add("--tflite-corpus", type=Path, help="a folder of TFLite models")
     add("--suite", type=Path, help="a folder of ONNX operator cases, each with its input and outputs as .npz")
     add("--model", action="append", metavar="PATTERN", help="only the models and cases with such a name")
+    add("--unfit", action="store_true", help="leave out the operator cases that fit as exported")
     add("--approximate", action="store_true", help="add a column for fix --approximate")
     add("--work", type=Path, help="keep the frozen, simplified and fixed models here")
     add("--cache", type=Path, help="keep the toolchains' verdicts here")
@@ -204,7 +209,10 @@ def report(profile: Profile, sources: Sources, args: argparse.Namespace) -> None
             profile, toolchain, sources.work / "fixed" / profile.name, args.model or ["*"], args.details
         )
         print(f"### {label}\n")
-        for table in (corpus_table(bench, sources, args.approximate), suite_table(bench, sources)):
+        for table in (
+            corpus_table(bench, sources, args.approximate),
+            suite_table(bench, sources, args.unfit),
+        ):
             for line in table:
                 print(line, flush=True)
             print()

@@ -6,7 +6,7 @@ finite. An operator that is not listed here may give anything, so every bound er
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -186,7 +186,9 @@ def _cast(node: Node, data: Range) -> Range:
         # Rounding keeps the order, so the bounds are rounded as the values are.
         with np.errstate(over="ignore"):
             low, high = np.array([float(data.low), float(data.high)]).astype(node.output.dtype).tolist()
-        return replace(data, low=low, high=high)
+        return Range(
+            low, high, (math.isinf(low), math.isinf(high)) != (math.isinf(data.low), math.isinf(data.high))
+        )
     # The margin covers the rounding of the float arithmetic that led here.
     margin = 1 + 2**-8 if node.inputs[0].is_float else 1
     largest = math.trunc(_magnitude(data).high * margin)

@@ -89,6 +89,14 @@ def test_an_overflowing_branch_stays_hidden():
     applied_once("where-to-arithmetic", model)
 
 
+def test_a_square_that_overflows_stays_hidden():
+    s = Sketch()
+    x = s.input(2)
+    huber = s.model(s.op("Where", s.op("Less", x, np.float32(1)), s.op("Mul", x, x), x))
+    values = np.float32([0.5, 2.0**100])
+    assert run(rewritten(huber, "where-to-arithmetic"), values).tolist() == [0.25, 2.0**100]
+
+
 @pytest.mark.parametrize("hazard", ["Log", "Sqrt", "Reciprocal", "IsNaN"])
 def test_a_where_that_guards_against_nan_stays(hazard):
     s = Sketch()

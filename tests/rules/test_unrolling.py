@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from tests.rules.numerics import rewritten, run
@@ -98,6 +99,13 @@ def test_loops_of_known_length(case, opset):
 )
 def test_loops_that_stay(case):
     assert declines("unroll-loop", loop(*case, "N"))
+
+
+def test_a_loop_that_draws_seeded_numbers_stays():
+    model = loop(3, "yes", "Identity(go)", 3)
+    body = model.graph.node[1].attribute[0].g
+    body.node[0].CopyFrom(helper.make_node("RandomNormalLike", ["s"], ["counted"], seed=1.0))
+    assert declines("unroll-loop", model)
 
 
 BODY = """body = body (float[2] s, float[2] v) => (float[2] t, float[2] o) {

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.order import in_dependency_order
 from graphfit.rewrite import Builder, Replace
 from graphfit.rules._ranges import MOVES
 from graphfit.rules._terms import Term
@@ -39,17 +40,18 @@ def region_around(root: Node, ops: Collection[str], fits: Callable[[Tensor], boo
         return all(tensor.dtype == dtype and fits(tensor) for tensor in operands(node) + results(node))
 
     dtype = operands(root)[0].dtype
-    seen, members, pending = {root}, set(), [root]
+    members: list[Node] = []
+    seen, pending = {root}, [root]
     while pending:
         if not belongs(node := pending.pop()):
             continue
-        members.add(node)
+        members.append(node)
         for tensor in operands(node) + results(node):
             near = [] if tensor.is_constant else [tensor.producer, *tensor.consumers]
-            fresh = [other for other in near if other is not None and other not in seen]
+            fresh = [other for other in dict.fromkeys(near) if other is not None and other not in seen]
             seen.update(fresh)
             pending += fresh
-    return [node for node in root.graph.nodes if node in members] if members else []
+    return in_dependency_order(members)
 
 
 def retyped(region: list[Node], dtype: DTypeLike, build: Builder) -> Replace | None:

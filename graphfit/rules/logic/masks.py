@@ -6,7 +6,8 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
-from graphfit.rules._ranges import MOVES, Ranges
+from graphfit.rules._polynomials import operands_of
+from graphfit.rules._ranges import MOVES, Range, Ranges
 from graphfit.rules._terms import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, where
 
 MAX_CONDITION_DEPTH = 8
@@ -25,11 +26,11 @@ def drop_settled_where(node: Node, build: Builder) -> Proposal:
 def where_to_arithmetic(node: Node, build: Builder) -> Proposal:
     """Write Where as a * m + b * (1 - m), where m is the condition as 0 or 1.
 
-    0 times infinity is NaN. So if a branch can be infinite, or has a bound beyond float16 as the fill of an
-    attention mask does, the result is Max(Min(a, s), Min(b, -s)), with s infinite and of the condition's
-    sign. Neither form hides a NaN in the branch that is not chosen, so the rule does not apply if a branch
-    can be one, as after a Log or a division, or if the condition tests for one. Inputs are taken to be
-    finite.
+    0 times infinity is NaN. So if a branch can be infinite, is a power that may overflow, or has a bound
+    beyond float16 as the fill of an attention mask does, the result is Max(Min(a, s), Min(b, -s)), with s
+    infinite and of the condition's sign. Neither form hides a NaN in the branch that is not chosen, so the
+    rule does not apply if a branch can be one, as after a Log or a division, or if the condition tests for
+    one. Inputs are taken to be finite.
     """
     condition, a, b = (Term(build, tensor) for tensor in node.inputs)
     if a.tensor.type_name == "bool":
@@ -37,14 +38,11 @@ def where_to_arithmetic(node: Node, build: Builder) -> Proposal:
     if a.dtype.kind not in "fi" or (a.dtype.kind == "i" and a.dtype.itemsize < 4):
         return None
     ranges = Ranges()
-    both = ranges(a.tensor) | ranges(b.tensor)
-    if a.tensor.is_float and (both.nan or _tests_for_special_values(condition.tensor)):
+    may_be_nan = ranges(a.tensor).nan or ranges(b.tensor).nan
+    if a.tensor.is_float and (may_be_nan or _tests_for_special_values(condition.tensor)):
         return Skip("the branch that is not chosen may hold NaN")
     mask = condition.cast(a.dtype)
-    bounds = [bound for x in (a, b) for bound in (ranges(x.tensor).low, ranges(x.tensor).high)]
-    if a.tensor.is_float and (both.infinite or any(FLOAT16_MAX < abs(bound) < math.inf for bound in bounds)):
-        if build.opset < 8:
-            return None
+    if a.tensor.is_float and any(_may_overflow(x.tensor, ranges(x.tensor)) for x in (a, b)):
         sign = mask * 2 - 1
         return a.op("Min", sign * math.inf).op("Max", b.op("Min", sign * -math.inf)).tensor
     if b.tensor.scalar() == 0 and (kept := a * mask).tensor.shape == node.output.shape:
@@ -52,6 +50,15 @@ def where_to_arithmetic(node: Node, build: Builder) -> Proposal:
     if a.tensor.scalar() == 0 and (kept := b * (1 - mask)).tensor.shape == node.output.shape:
         return kept.tensor
     return (a * mask + b * (1 - mask)).tensor
+
+
+def _may_overflow(branch: Tensor, bounds: Range) -> bool:
+    if bounds.within(-FLOAT16_MAX, FLOAT16_MAX):
+        return False
+    if bounds.infinite or any(FLOAT16_MAX < abs(bound) < math.inf for bound in (bounds.low, bounds.high)):
+        return True
+    products = (node for tensor in operands_of(branch) if (node := tensor.made_by("Mul", "Pow")))
+    return any(node.op == "Pow" or not any(t.is_constant for t in node.inputs) for node in products)
 
 
 def _tests_for_special_values(condition: Tensor, depth: int = MAX_CONDITION_DEPTH) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphfit.graph import Graph, Node, Tensor
+from graphfit.graph import Graph, Node, Tensor, Unknown
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 from graphfit.rules._terms import Term, stack
 
@@ -13,6 +13,8 @@ TOO_LONG = Skip(f"unrolled, it would have more than {MAX_NODES} nodes")
 
 
 def _most_steps(body: Graph) -> int:
+    if seeded := next((node for node in body.walk() if "seed" in node.attrs), None):
+        raise Unknown(f"each copy of {seeded.name} would draw the same random numbers")
     return MAX_NODES // (sum(1 for _ in body.walk()) + 1)
 
 
@@ -32,6 +34,7 @@ def unroll_loop(node: Node, build: Builder) -> Proposal:
     trips = limit.array().item() if limit else None
     going = condition or build.constant(True)
     scanned: list[list[Tensor]] = []
+    most = _most_steps(body)
     while trips is None or len(scanned) < trips:
         if not going.is_constant:
             return Skip("when it stops depends on its data")
@@ -40,7 +43,7 @@ def unroll_loop(node: Node, build: Builder) -> Proposal:
             if condition is None:
                 return Skip("runtimes disagree on whether it stops early")
             break
-        if len(scanned) >= _most_steps(body):
+        if len(scanned) >= most:
             return TOO_LONG
         counter = build.constant(np.full([1] * len(body.inputs[0].shape or ()), len(scanned)), np.int64)
         going, *results = build.inline(body, [counter, going, *states])
