@@ -22,6 +22,7 @@ from graphfit.runtimes.adapters import find_adapter
 
 LARGEST_TENSOR = 1 << 23
 ELEMENTS_PER_LOAD = 20_000
+TAKE_FED_INDICES = ("DYNAMIC_UPDATE_SLICE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND")
 
 
 class TfliteCases(Cases):
@@ -36,7 +37,9 @@ class TfliteCases(Cases):
         )
 
     def operators(self) -> list[str]:
-        return sorted(RECIPES)
+        # Its recipe is float, which says nothing of an integer device.
+        left_out = {"UNIDIRECTIONAL_SEQUENCE_LSTM"} if self._habits.usual_type == "int8" else set()
+        return sorted(RECIPES.keys() - left_out)
 
     def make(self, op: str, choices: Choices) -> Case:
         call = RECIPES[op](Sketch(op, choices, self._habits))
@@ -45,8 +48,7 @@ class TfliteCases(Cases):
         require(largest <= LARGEST_TENSOR)
         drawn = hashlib.sha256(repr((op, sorted(choices.settings.items()))).encode()).hexdigest()
         data = repr((op, call)).encode()
-        # LiteRT's compiled-model reader, which the plug-ins use, refuses a whole file for either.
-        risky = any(operand.origin == "state" or operand.dtype == "complex64" for operand in operands)
+        risky = any(map(_is_risky, operands)) and op not in TAKE_FED_INDICES
         load = 1 + largest // ELEMENTS_PER_LOAD
         return Case(op, f"case{drawn[:12]}", data, load=load, risky=risky, extra=call)
 
@@ -87,6 +89,12 @@ class TfliteCases(Cases):
 
     def facts(self, op: str) -> Mapping[str, float]:
         return facts_of(op)
+
+
+def _is_risky(operand: Operand) -> bool:
+    """Some toolchains refuse a whole file for state, complex numbers, or a size that is known only at run time."""
+    is_fed_setting = operand.origin == "fed" and operand.values is not None
+    return is_fed_setting or operand.origin == "state" or operand.dtype == "complex64"
 
 
 def _add(builder: ModelBuilder, case: Case) -> Node:

@@ -9,6 +9,7 @@ Costs = dict[str, float]
 GENERAL: Costs = {
     "quantized": 0.85,
     "DATA.type": 0.8,
+    "activations.rank": 0.88,
     "tensors.rank": 0.9,
     "DATA.rank": 0.95,
     "output0.type": 1.0,

@@ -18,6 +18,8 @@ QUANTIZED = ("int8", "uint8", "int16")
 # A "plain" integer has no scale, as a mask or an index has none.
 TYPES = ("float32", *QUANTIZED, "float16", "int32", "int64", "bool", "plain int8", "plain uint8")
 UNSCALED = MOVERS | {"CAST", "SELECT", "SELECT_V2", "MAXIMUM", "MINIMUM", "ARG_MAX", "ARG_MIN"}
+# The specification fixes their output's scale, and no converter is known to stray from it.
+KEEP_SCALE = (MOVERS | {"RESIZE_BILINEAR"}) - {"CONCATENATION", "PACK", "RESHAPE"}
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH")
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
 LARGEST_SIZE = 70_000
@@ -117,7 +119,8 @@ class Sketch:
         return replace(operand, quantization=scaled(scale / ratio, zero - 3 * shift))
 
     def result(self, *ratios: float, shape: Dims | None = None) -> Operand:
-        return self.rescaled(typed(shape, self.type), "output", *ratios)
+        result = typed(shape, self.type)
+        return result if self.op in KEEP_SCALE else self.rescaled(result, "output", *ratios)
 
     def setting(self, name: str, value: Any, wide: bool = False) -> Operand:
         """An input that holds a shape, axes or indices. `wide` ones may be int64."""

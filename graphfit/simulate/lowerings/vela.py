@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from graphfit.formats.tflite.operators import RESIZES
 from graphfit.formats.tflite.source import TensorSource, default_shape
-from graphfit.graph import Node, Tensor
+from graphfit.graph import Graph, Node, Tensor
 from graphfit.profiles import Refusal
-from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in
+from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in, whole_graph
 from graphfit.simulate.lowerings.litert import decided
+
+if TYPE_CHECKING:
+    from graphfit.simulate.plan import Plan
 
 # Vela takes these operators' shapes from their outputs, and never reads the input at this position.
 UNREAD_SHAPES = {"RESHAPE": 1, "EXPAND_DIMS": 1, "TRANSPOSE_CONV": 0, **dict.fromkeys(RESIZES, 1)}
@@ -84,3 +89,20 @@ def bool_edges(node: Node, context: Context) -> Lowered | None:
             note = f"{tensor.name} is a bool input or output of the model, on which Vela fails"
             return decided(node, [context.refusal(node, note, fails=True)])
     return None
+
+
+@whole_graph("vela-empty-constants")
+def empty_constants(plan: Plan, graph: Graph) -> None:
+    """Vela takes a constant with no elements for a damaged file, unless it points to no buffer at all."""
+    for step in graph.members:
+        empty = [t for node in (step, *step.nested()) for t in node.inputs if _has_empty_buffer(t)]
+        if empty:
+            note = f"{empty[0].name} is a constant with an empty buffer, for which Vela refuses the file"
+            plan.verdicts[step] = [Refusal("runtime", plan.profile.name, step.op, "fail", note=note)]
+
+
+def _has_empty_buffer(tensor: Tensor) -> bool:
+    source = tensor.source
+    if tensor.producer or tensor.is_input or not isinstance(source, TensorSource) or source.data:
+        return False
+    return bool(source.record["buffer"]) and not source.record["is_variable"] and 0 in (tensor.shape or ())

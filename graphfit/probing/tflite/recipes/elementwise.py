@@ -37,7 +37,7 @@ UNARY = (
 )
 LOGICAL = ("LOGICAL_AND", "LOGICAL_OR")
 # Both sides of the edges of fixed-point multipliers.
-RATIOS = (0.5, 2.0, 2**-17, 2**-16, 0.99 * 2**-10, 2**-10, 0.99 * 2**-8, 2**-8, 128.0, 129.0, 255.0, 256.0)
+RATIOS = (0.5, 2.0, 2**-17, 2**-16, 0.99 * 2**-10, 2**-10, 0.99 * 2**-8, 2**-8, 127.0, 129.0, 255.0, 256.0)
 # The range that the kernels demand of a quantised result, as its lowest value and its width.
 FIXED_RANGES = {
     "LOGISTIC": (0, 1),
@@ -138,10 +138,11 @@ def of_complex(s: Sketch) -> Call:
     return s.call(typed(s.shape(), "complex64"), results=[typed(None, "float32")])
 
 
-def operand_shapes(s: Sketch, usual: str = "same") -> tuple[Dims, Dims]:
+def operand_shapes(s: Sketch, usual: str = "same") -> tuple[Dims, Dims, bool]:
+    """Two shapes that broadcast, and whether the second is as a rule a constant's."""
     shape = s.shape()
     if not shape:
-        return shape, shape
+        return shape, shape, False
     ones = (1,) * len(shape)
     forms = {
         "same": shape,
@@ -158,9 +159,12 @@ def operand_shapes(s: Sketch, usual: str = "same") -> tuple[Dims, Dims]:
         "one column": resized(shape, -2, 1),
         "both ways": resized(shape, -1, 1),
     }
+    stored = ("scalar", "one", "ones", "channels", "ranked channels", "no batch")
+    forms |= {f"stored {name}": forms[name] for name in stored}
     form = s.pick("second shape", usual, *forms)
     first = resized(shape, -2, 1) if form == "both ways" else shape
-    return (forms[form], first) if s.flag("swapped") else (first, forms[form])
+    left, right = (forms[form], first) if s.flag("swapped") else (first, forms[form])
+    return left, right, form.startswith("stored")
 
 
 @recipe(*sorted(BINARY))
@@ -170,9 +174,9 @@ def binary(s: Sketch) -> Call:
     elif s.op in ("BITWISE_XOR", "RIGHT_SHIFT"):
         s.use_types("int32", "plain int8", "plain uint8")
     is_slope = s.op == "PRELU"
-    left, right = operand_shapes(s, "channels" if is_slope else "same")
+    left, right, is_stored = operand_shapes(s, "channels" if is_slope else "same")
     first = s.data(left)
-    second = s.rescaled(s.data(right, "second", "stored" if is_slope else "fed"), "second")
+    second = s.rescaled(s.data(right, "second", "stored" if is_slope or is_stored else "fed"), "second")
     if s.op in COMPARISONS:
         return s.call(first, second, results=[typed(None, "bool")])
     result = s.result()
@@ -193,9 +197,9 @@ def add_n(s: Sketch) -> Call:
 
 @recipe("SELECT", "SELECT_V2")
 def select(s: Sketch) -> Call:
-    left, right = operand_shapes(s)
+    left, right, is_stored = operand_shapes(s)
     require(s.op == "SELECT_V2" or left == right)
     mask = {"same": left, "scalar": (), "vector": left[:1] if s.op == "SELECT" else left[-1:]}
     condition = typed(mask[s.pick("condition shape", *mask)], "bool")
     condition = replace(condition, origin=s.pick("condition origin", "fed", "stored"))
-    return s.call(condition, s.data(left), s.data(right, "second"))
+    return s.call(condition, s.data(left), s.data(right, "second", "stored" if is_stored else "fed"))

@@ -113,7 +113,7 @@ def slice_(s: Sketch) -> Call:
 @recipe("STRIDED_SLICE")
 def strided_slice(s: Sketch) -> Call:
     shape = s.shape(least=1)
-    rank, axes, step = len(shape), _chosen_axes(s, len(shape)), s.pick("step", 1, 2, 3, -1)
+    rank, axes, step = len(shape), _chosen_axes(s, len(shape)), s.pick("step", 1, 2, 3, -1, pivots=(2,))
     begin, end = _starts(s, shape), list(shape)
     strides = [step if axis in axes else 1 for axis in range(rank)]
     for axis in axes if step < 0 else ():
@@ -181,7 +181,9 @@ def resize(s: Sketch) -> Call:
     shape = s.shape(4)
     if s.flag("one pixel"):
         shape = (shape[0], 1, 1, shape[3])
-    mode = s.pick("mode", "plain", "half_pixel_centers", "align_corners", pivots=("half_pixel_centers",))
+    mode = s.pick(
+        "mode", "plain", "half_pixel_centers", "align_corners", pivots=("half_pixel_centers", "align_corners")
+    )
     factor = s.pick("factor", 2, 1, 3, 4, 8, 16, 1.5, 0.5, 0.25)
     other = s.pick("width factor", 0, 1, 2, 4) or factor
     corners = s.flag("factor is between corners", mode == "align_corners")

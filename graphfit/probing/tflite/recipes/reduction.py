@@ -18,7 +18,7 @@ def reduce(s: Sketch) -> Call:
         "all but first": every[1:],
         "last two": every[-2:],
     }
-    which = s.pick("axes", *sets, "one", "one as scalar", "first and last")
+    which = s.pick("axes", *sets, "one", "one as scalar", "first and last", pivots=("one",))
     axes: object = sets.get(which, sorted({0, every[-1]}))
     if which.startswith("one"):
         axes = s.axis(len(shape)) if "scalar" in which else [s.axis(len(shape))]

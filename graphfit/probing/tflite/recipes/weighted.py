@@ -39,7 +39,11 @@ def _window(s: Sketch, dilates: bool) -> tuple[Dims, tuple[int, int], dict[str, 
     batch, height, width, channels = s.shape(4)
     kernel = _pair(s, "kernel", 3, 1, 2, 5, 8, 9, cap=LARGEST_WINDOW)
     strides = _pair(s, "stride", 1, 2, 3, 4, 8, cap=LARGEST_STEP)
-    options = {"stride_h": strides[0], "stride_w": strides[1], "padding": s.pick("padding", "VALID", "SAME")}
+    options = {
+        "stride_h": strides[0],
+        "stride_w": strides[1],
+        "padding": s.pick("padding", "VALID", "SAME", pivots=("SAME",)),
+    }
     gaps = _pair(s, "dilation", 1, 2, 3, cap=LARGEST_STEP) if dilates else (1, 1)
     if dilates:
         options |= {"dilation_h_factor": gaps[0], "dilation_w_factor": gaps[1]}
