@@ -9,6 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable  # noqa: UP035
 
+import numpy as np
+
+CACHE_LINE = 64
+
 
 class Session:
     """A model that a toolchain has accepted. The constructor raises if it has not."""
@@ -39,6 +43,17 @@ class Session:
     def bind(self, feed: dict[str, Any]) -> Callable[[], Any]:
         """A call that runs on whatever the arrays of `feed` hold by then, reusing buffers where it can."""
         return lambda: list(self.run(feed).values())
+
+
+def aligned_copy(array: Any) -> Any:
+    """On a cache line, as the runtimes' own buffers are. numpy's are not, which slows vector kernels."""
+    if array.dtype.hasobject:
+        return array.copy()
+    raw = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    copy = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def package_version(*names: str) -> dict[str, str]:

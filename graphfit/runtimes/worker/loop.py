@@ -10,7 +10,7 @@ from typing import Any, Callable  # noqa: UP035
 
 import numpy as np
 
-from .base import Session
+from .base import Session, aligned_copy
 
 #: Finished frames are handed over this often, so that a lost connection loses next to nothing.
 REPORT_INTERVAL_S = 0.5
@@ -97,7 +97,7 @@ class Loop:
         self.source, self.pipelined = Source(plan), plan["pipelined"]
         self.slots: list[tuple[dict[str, Any], Callable[[], Any]]] = []
         for _ in range(2 if self.pipelined else 1):
-            inputs = {name: np.array(value) for name, value in plan["feeds"][0].items()}
+            inputs = {name: aligned_copy(value) for name, value in plan["feeds"][0].items()}
             self.slots.append((inputs, session.bind(inputs)))
 
     def measure(self, count: int, seconds: float, emit: Callable[[Any], None]) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Callable  # noqa: UP035
 
 import numpy as np
 
-from .base import Session, package_version
+from .base import Session, aligned_copy, package_version
 
 CPU = "CPUExecutionProvider"
 QNN = "QNNExecutionProvider"
@@ -144,7 +144,7 @@ class OrtSession(Session):
         # An output whose size depends on the data cannot have a fixed buffer.
         if not numeric or not all(isinstance(size, int) for size in sizes) or len(set(names)) < len(names):
             return lambda: run(names, feed, quiet)
-        binding, outputs = self.session.io_binding(), [np.array(value) for value in first]
+        binding, outputs = self.session.io_binding(), [aligned_copy(value) for value in first]
         for name, array in feed.items():
             binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
         for index, array in enumerate(outputs):
