@@ -108,7 +108,9 @@ class Term:
             return self.op("Clip", min=float(low), max=float(high))
         return self.op("Clip", low, high)
 
-    def cast(self, dtype: DTypeLike) -> Term:
+    def cast(self, dtype: DTypeLike | None) -> Term:
+        if dtype is None:
+            raise Unknown(f"the type to which {self.tensor.name} is cast is not known")
         if self.dtype == np.dtype(dtype):
             return self
         return self.op("Cast", to=np.dtype(dtype))

@@ -19,7 +19,7 @@ def decompose_hard_swish(node: Node, build: Builder) -> Proposal:
 @rule("decompose-hard-sigmoid", root="HardSigmoid", cures_only=True)
 def decompose_hard_sigmoid(node: Node, build: Builder) -> Proposal:
     """Write HardSigmoid as a Clip of alpha * x + beta to [0, 1], or as a scaled Relu6 if need be."""
-    x, alpha, beta = Term.of(node, build), node.attrs["alpha"], node.attrs["beta"]
+    x, alpha, beta = Term.of(node, build), float(node.attrs["alpha"]), float(node.attrs["beta"])
     if (clipped := (x * alpha + beta).clip(0, 1)).accepted:
         return clipped.tensor
     return ((x * (6 * alpha) + 6 * beta).clip(0, 6) * (1 / 6)).tensor

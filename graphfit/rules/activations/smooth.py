@@ -50,7 +50,7 @@ def decompose_mish(node: Node, build: Builder) -> Proposal:
 def decompose_swish(node: Node, build: Builder) -> Proposal:
     """Write Swish (SiLU) as x * Sigmoid(alpha * x)."""
     x = Term.of(node, build)
-    return (x * (x * node.attrs["alpha"]).op("Sigmoid")).tensor
+    return (x * (x * float(node.attrs["alpha"])).op("Sigmoid")).tensor
 
 
 @rule("decompose-gelu", root="Gelu", cures_only=True)
@@ -69,9 +69,9 @@ def decompose_elu(node: Node, build: Builder) -> Proposal:
     Elu(x) is Relu(x) + alpha * (exp(min(x, 0)) - 1), Selu is gamma * Elu(x), and Celu is
     alpha * Elu(x / alpha). A Celu whose alpha is not positive is left alone.
     """
-    x, alpha = Term.of(node, build), node.attrs["alpha"]
+    x, alpha = Term.of(node, build), float(node.attrs["alpha"])
     if node.op == "Selu":
-        return (x.op("Elu", alpha=alpha) * node.attrs["gamma"]).tensor
+        return (x.op("Elu", alpha=alpha) * float(node.attrs["gamma"])).tensor
     if node.op == "Elu":
         return (x.maximum(0) + (x.minimum(0).op("Exp") - 1) * alpha).tensor
     if alpha <= 0:

@@ -27,7 +27,7 @@ def unfuse_gelu(node: Node, build: Builder) -> Proposal:
     """Write ONNX Runtime's Gelu, BiasGelu, FastGelu and QuickGelu in standard operators."""
     x, is_tanh = Term.of(node, build), node.op_type == "FastGelu"
     if node.op_type == "QuickGelu":
-        return (x * (x * node.attrs.get("alpha", QUICK_GELU_ALPHA)).op("Sigmoid")).tensor
+        return (x * (x * float(node.attrs.get("alpha", QUICK_GELU_ALPHA))).op("Sigmoid")).tensor
     if bias := node.input(1):
         x = x + bias
     if build.opset >= 20:
@@ -65,7 +65,7 @@ def unfuse_matmul(node: Node, build: Builder) -> Proposal:
         x = x.move_axis(0, -2) if node.attrs.get(f"transBatch{name}") else x
         operands.append(x.move_axis(-1, -2) if node.attrs.get(f"trans{name}") and x.rank > 1 else x)
     # Scaling first keeps attention scores within float16.
-    return ((operands[0] * node.attrs.get("alpha", 1)) @ operands[1]).tensor
+    return ((operands[0] * float(node.attrs.get("alpha", 1))) @ operands[1]).tensor
 
 
 @rule(

@@ -79,7 +79,8 @@ def _taps(normalized: Array, size: int, mode: str, node: Node) -> list[tuple[Arr
 
 def _cubic(distance: Array) -> Array:
     near = ((CUBIC_SHARPNESS + 2) * distance - CUBIC_SHARPNESS - 3) * distance**2 + 1
-    return np.where(distance <= 1, near, CUBIC_SHARPNESS * (distance - 1) * (distance - 2) ** 2)
+    far = CUBIC_SHARPNESS * (distance - 1) * (distance - 2) ** 2
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 @rule("deform-conv-to-grid-sample", root="DeformConv", cures_only=True)
