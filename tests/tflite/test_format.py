@@ -290,3 +290,14 @@ def test_no_operator_overwrites_a_value_that_is_still_needed(monkeypatch, guarde
     given, _, kept = run(case.to_bytes(x, case.op("NEG", doubled), case.op("NEG", shared)))
     # Without the copy LiteRT is wrong. Once this half fails, the guard can go.
     assert np.allclose(kept, -abs(given) - 1) == guarded
+
+
+def test_a_signature_may_give_a_tensor_that_is_no_output():
+    def point_inside(model):
+        model.signatureDefs[0].outputs[0].tensorIndex = model.subgraphs[0].operators[0].outputs[0]
+
+    case = Case()
+    inner = case.op("EXPAND_DIMS", case.data((3,), "float32"), axis=0, name="inner")
+    data = repacked(case.to_bytes(case.op("SQUEEZE", inner, name="y"), signature="s"), point_inside)
+    ((_, signature),) = tflite.signatures(load(apply("constant-reshape", data).model))
+    assert signature.outputs == [("y", "inner")]

@@ -277,3 +277,19 @@ def test_a_composite_is_inlined():
     result = case.op("STABLEHLO_COMPOSITE", case.data((1,), "float32"), result_shape=(1,), subgraphs=calls)
     result.producer.attrs.update(name="example.negate", composite_attributes=bytes(flexbuffers.Dumps({})))
     assert check("inline-call", case.to_bytes(result)) == ["NEG"]
+
+
+def test_reshapes_that_share_a_dynamic_shape_change_together():
+    case = Case()
+    x = case.data((None, 6), "float32")
+    shape = case.op(
+        "CONCATENATION", case.op("SLICE", case.op("SHAPE", x), begin=[0], size=[1]), np.int32([2, 3])
+    )
+    outputs = [case.op("RESHAPE", case.op(op, x), shape) for op in ("ABS", "NEG")]
+    assert check("drop-shape", case.to_bytes(*outputs)) == ["ABS", "NEG", "RESHAPE", "RESHAPE"]
+    leaves("drop-shape", filled())
+
+
+def filled():
+    case = Case()
+    return case.to_bytes(case.op("FILL", case.op("SHAPE", case.data((None, 2))), np.float32(1)))

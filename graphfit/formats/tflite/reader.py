@@ -88,6 +88,9 @@ class _Reader:
                 ]
                 for side in (entry["inputs"], entry["outputs"])
             )
+            # ai-edge-quantizer can leave a signature giving a tensor that the subgraph no longer lists.
+            for output in entry["outputs"] or ():
+                graph.source.tensors[output["tensor_index"]].is_output = True
             source.signatures.append((graph, Signature(entry["signature_key"], inputs, outputs)))
         source.metadata = [
             (m["name"] or "", _item(self.buffers, m["buffer"], "buffer")) for m in record["metadata"] or ()

@@ -75,8 +75,13 @@ def _follow(pairs: list[tuple[str, str]], graph: Graph, side: str) -> list[tuple
         renamed = {
             old: new for old, new in zip(before, now, strict=True) if old not in now and new not in before
         }
-    kept = [(alias, renamed.get(name, name)) for alias, name in pairs if name in now or name in renamed]
+    kept = [
+        (alias, renamed.get(name, name))
+        for alias, name in pairs
+        if name in now or name in renamed or name not in before
+    ]
     added = [name for name in dict.fromkeys(now) if name not in before and name not in renamed.values()]
+    added = [name for name in added if all(name != listed for _, listed in kept)]
     taken = {alias for alias, _ in kept}
     return kept + [(f"{name}_{len(now)}" if name in taken else name, name) for name in added]
 

@@ -217,10 +217,13 @@ class _Writer:
     def _signatures(self) -> list[Record]:
         records = []
         for graph, signature in signatures(self.model):
-            places = {tensor.name: self._places[graph][tensor] for tensor in (*graph.inputs, *graph.outputs)}
+            places = {tensor.name: place for tensor, place in self._places[graph].items()}
+            places |= {tensor.name: self._places[graph][tensor] for tensor in (*graph.inputs, *graph.outputs)}
             record: Record = {"signature_key": signature.key, "subgraph_index": self.graphs[graph]}
             for side, pairs in (("inputs", signature.inputs), ("outputs", signature.outputs)):
-                record[side] = [{"name": alias, "tensor_index": places[name]} for alias, name in pairs]
+                record[side] = [
+                    {"name": alias, "tensor_index": places[name]} for alias, name in pairs if name in places
+                ]
             records.append(record)
         return records
 

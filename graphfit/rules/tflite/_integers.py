@@ -93,7 +93,7 @@ def multiplied(
     source, largest = Grid.of(data), np.abs(steps).max(initial=0)
     if np.abs(source.steps).max() * largest * source.scale * scale / Grid.of(like).scale > MAX_PRODUCT:
         raise Unknown("the product would overflow before it is clamped")
-    factor = whole_numbers(build, steps, scale, data)
+    factor = whole_numbers(build, np.atleast_1d(steps) if data.rank else steps, scale, data)
     return build.op("MUL", data, factor, like=typed(like), fused_activation_function=activation)
 
 
@@ -142,8 +142,8 @@ def staircase(build: Builder, data: Tensor, table: Array, like: Tensor) -> Tenso
         )
         return build.op("CONV_2D", image, filters, biases, like=output, fused_activation_function=activation)
 
-    shape = (1, 1, *shape_of(data))
-    image = reshape(build, data, [1, product(shape[:-1]), shape[-1], 1])
+    batch, *rest = shape_of(data) if None in shape_of(data)[:1] else (1, *shape_of(data))
+    image = reshape(build, data, [batch, product(rest[:-1]), product(rest[-1:]), 1])
     units = typed(data, Quantization((float(source.scale),), (zero,)))
     pieces = convolved(image, np.ones((len(starts), 1, 1, 1)), -source.steps[starts], 1.0, units, "RELU")
     ratio = float(result.scale / source.scale)

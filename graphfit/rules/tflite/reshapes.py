@@ -3,13 +3,14 @@
 from graphfit.formats.tflite.ordering import COPY_MARK
 from graphfit.formats.tflite.shapes import setting, slice_key
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Proposal
+from graphfit.rewrite import Builder, Proposal, Replace
 from graphfit.rules.tflite._declare import exact
 from graphfit.rules.tflite._moves import data_of, keeps_scale, reshape, shape_of
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 # These keep the order of the values whenever they keep their number.
 COUNTED = ("PACK", "UNPACK", "CONCATENATION", "SPLIT", "SPLIT_V", "BROADCAST_TO", "TILE", "SLICE")
+MAX_SHAPE_READERS = 256
 PADS = ("PAD", "PADV2", "MIRROR_PAD")
 
 
@@ -34,6 +35,24 @@ def constant_reshape(node: Node, build: Builder) -> Proposal:
     if source is node.inputs[0] and source.shape == shape and _needs_a_producer(node, source):
         return None
     return reshape(build, source, shape)
+
+
+@exact("tflite-drop-shape", root="SHAPE")
+def drop_shape(node: Node, build: Builder) -> Proposal:
+    """Give a constant shape to every RESHAPE that a dynamic SHAPE feeds, so that the SHAPE can go.
+
+    Each needs all of its sizes but one to be static.
+    """
+    pending, reshapes, seen = [node.output], {}, set()
+    while pending and len(seen) < MAX_SHAPE_READERS:
+        sizes = pending.pop()
+        for reader in (reader for reader in sizes.consumers if reader not in seen):
+            seen.add(reader)
+            if reader.op == "RESHAPE" and reader.inputs[0] is not sizes and _only_reshapes(reader):
+                reshapes[reader.output] = reshape(build, reader.inputs[0], shape_of(reader.output))
+            elif all(output.dtype == sizes.dtype for output in reader.outputs):
+                pending += reader.outputs
+    return Replace(reshapes) if reshapes else None
 
 
 def _needs_a_producer(node: Node, source: Tensor) -> bool:
