@@ -47,8 +47,9 @@ INCONSISTENT_SHAPES = document(
     "error",
     """By ONNX's rules, a node cannot take the shapes that reach it.
 
-    The model will probably fail to load or to run, and the verdict after that node rests on the shapes that the
-    file declares. ONNX's rules are a little stricter than the runtimes: if the model does run, ignore this code.
+    The model will probably fail to load or to run, and the verdict after that node rests on the shapes
+    that the file declares. ONNX's rules are a little stricter than the runtimes: if the model does run,
+    ignore this code.
     """,
 )
 MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED, INCONSISTENT_SHAPES)

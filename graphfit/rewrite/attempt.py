@@ -27,7 +27,10 @@ def attempt(
     except Unknown as reason:
         editor.journal.seek(start)
         return Skip(str(reason))
-    except (GraphfitError, MemoryError):
+    except MemoryError:
+        editor.journal.seek(start)
+        return Skip("the replacement would not fit in memory")
+    except GraphfitError:
         raise
     except Exception as error:
         editor.journal.seek(start)

@@ -1,11 +1,12 @@
 """Find the best rewrite at one node. A move is a rule's step with the steps that it makes possible."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from graphfit.graph import Node
+from graphfit.graph import Node, Tensor
 from graphfit.rewrite.attempt import RuleCrash, attempt
 from graphfit.rewrite.editor import Change, Editor, is_live
 from graphfit.rewrite.journal import Step as JournalStep
@@ -16,6 +17,9 @@ LOOK_AHEAD = 3
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
 STEPS_PER_MOVE = 300
 STEPS_PER_NEW_NODE = 6
+# Rules build tables as long as an axis, or as large as a result. No edge device holds such a tensor anyway.
+LONGEST_AXIS = 2**24
+MOST_ELEMENTS = 2**30
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Mover:
 
         `depth` is how many steps it may look past a first one that does not pay by itself.
         """
+        if not node.is_constant and any(map(_is_enormous, (*node.inputs, *node.outputs))):
+            return None
         self._budget = STEPS_PER_MOVE
         return self._best_move(node, depth, None, is_first=True)
 
@@ -122,6 +128,11 @@ class Mover:
                 pending += reversed(moved)
                 touched += moved
         return touched
+
+
+def _is_enormous(tensor: Tensor) -> bool:
+    sizes = [size for size in tensor.shape or () if size]
+    return math.prod(sizes) > MOST_ELEMENTS or max(sizes, default=0) > LONGEST_AXIS
 
 
 def in_working_order(nodes: Sequence[Node]) -> list[Node]:

@@ -14,14 +14,14 @@ FRAGILE = frozenset(
 POINTLESS = frozenset({"Bernoulli", "Range", "SequenceMap"})
 
 
-@rule("inline-constant-if", root=("If", "IF"), formats=("onnx", "tflite"))
+@rule("inline-constant-if", root="If")
 def inline_constant_if(node: Node, build: Builder) -> Proposal:
     """Replace an If whose condition is constant by the branch that it takes.
 
     A condition often becomes constant once `--shape` has frozen the inputs, or `--pin` has fixed one.
     """
     branch = node.graph.dialect.body(node)
-    return None if branch is None else build.inline(branch, node.inputs[1:])
+    return None if branch is None else build.inline(branch, [])
 
 
 @rule("inline-function", root="*")
