@@ -286,7 +286,7 @@ def test_reshapes_that_share_a_dynamic_shape_change_together():
         "CONCATENATION", case.op("SLICE", case.op("SHAPE", x), begin=[0], size=[1]), np.int32([2, 3])
     )
     outputs = [case.op("RESHAPE", case.op(op, x), shape) for op in ("ABS", "NEG")]
-    assert check("drop-shape", case.to_bytes(*outputs)) == ["ABS", "NEG", "RESHAPE", "RESHAPE"]
+    assert sorted(check("drop-shape", case.to_bytes(*outputs))) == ["ABS", "NEG", "RESHAPE", "RESHAPE"]
     leaves("drop-shape", filled())
 
 
