@@ -42,7 +42,7 @@ def operators(model: bytes) -> list[Operator]:
         op, custom = kinds[operator.OpcodeIndex()]
         name = tensor_name(operator.OutputsLength(), operator.Outputs)
         key = (op, name or tensor_name(operator.InputsLength(), operator.Inputs))
-        found.append(Operator(PlacedNode(name, op, index), custom, key))
+        found.append(Operator(PlacedNode(name or f"{op}_{index}", op, index), custom, key))
     return found
 
 

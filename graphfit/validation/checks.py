@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from graphfit.errors import ToolchainError
 from graphfit.files import StrPath
@@ -20,7 +23,7 @@ from graphfit.validation.layers import first_parting
 from graphfit.validation.pairing import Pair
 from graphfit.validation.prediction import predict
 from graphfit.validation.proof import disagreement, listed, placement_failure
-from graphfit.validation.reference import Baseline, Reference
+from graphfit.validation.reference import Baseline, Comparison, Reference
 from graphfit.validation.result import ValidateResult
 from graphfit.validation.sources import path_of, reshaped
 from graphfit.validation.target_run import TargetRun, output_shortfalls, run_on_target
@@ -145,21 +148,26 @@ class Validation:
         )
         result.fixed = replace(result.fixed, predicted=predict(reshaped(self.pair.fixed, None), profile))
 
+    def _target_samples(self, request: Request) -> tuple[Baseline, list[Values]]:
+        baseline, own = self._samples()
+        if not request.run:
+            chosen = slice(0)
+        elif self.pair.has_real_data:
+            chosen = slice(request.samples or (EMULATED_SAMPLES if self.result.emulator else None))
+        else:
+            # The later feeds are extreme on purpose, and would overflow float16. But the first keeps
+            # integers to 0 and 1, which is no typical input for a model that takes nothing else.
+            is_discrete = all(spec.dtype in ("int32", "int64") for spec in self.reference.specs)
+            chosen = slice(1, 2) if is_discrete and len(own) > 1 else slice(1)
+        return Baseline(baseline.feeds[chosen], baseline.expected[chosen]), own[chosen]
+
     def check_on_target(self, toolchain: Toolchain, profile: Profile, request: Request) -> None:
         pair, result, strict, run = self.pair, self.result, request.strict, request.run
         result.versions, result.system = toolchain.versions, toolchain.system
         result.emulator = emulator_of(toolchain)
         result.warnings += version_warnings(profile, toolchain)
         result.warnings += build_warnings(pair.fixed, toolchain.options, toolchain.versions)
-        baseline, own = self._samples()
-        # The later generated inputs are extreme on purpose, and would overflow float16.
-        count = (
-            (request.samples or (EMULATED_SAMPLES if result.emulator else len(own)))
-            if pair.has_real_data
-            else 1
-        )
-        count = count if run else 0
-        baseline, own = Baseline(baseline.feeds[:count], baseline.expected[:count]), own[:count]
+        baseline, own = self._target_samples(request)
         where = result.emulator or toolchain.name
         with working_on(f"{pair.fixed.name} on {where}"):
             real, comparison = run_on_target(
@@ -177,29 +185,37 @@ class Validation:
             feeds = [feed.values for feed in baseline.feeds]
             real, before = run_on_target(toolchain, path_of(pair.original), self.reference, baseline, feeds)
         result.original = replace(result.original, real=real, comparison=before)
-        self._judge_outputs(
-            "--no-run" if not run else "a split model" if pair.tail else f"{toolchain.name} gives no outputs"
-        )
-
-    def _judge_outputs(self, cause_of_none: str) -> None:
-        pair, result = self.pair, self.result
-        comparison, before = result.fixed.comparison, result.original.comparison
-        if comparison:
-            outputs = pair.original.graph.outputs
-            excused = {
-                each.name
-                for each in outputs
-                if not (each.is_float or each.quantization) or not each.is_static
-            }
-            failures, warnings = output_shortfalls(
-                comparison, before, result.thresholds, excused, pair.has_real_data
-            )
-            result.failures += failures
-            result.warnings += warnings
+        if result.fixed.comparison:
+            self._judge_outputs(result.fixed.comparison, toolchain, baseline)
         elif result.fixed.real and result.fixed.real.loads and not result.failures:
-            result.warnings.append(
-                f"only the placement was checked on the target, not the outputs ({cause_of_none})"
+            cause = (
+                "--no-run" if not run else "a split model" if pair.tail else f"{toolchain.name} gives none"
             )
+            result.warnings.append(f"only the placement was checked on the target, not the outputs ({cause})")
+
+    def _judge_outputs(self, comparison: Comparison, toolchain: Toolchain, baseline: Baseline) -> None:
+        pair, result = self.pair, self.result
+        outputs = pair.original.graph.outputs
+        excused = {
+            each.name for each in outputs if not (each.is_float or each.quantization) or not each.is_static
+        }
+        judge = partial(output_shortfalls, comparison, result.thresholds, excused, pair.has_real_data)
+        failures, warnings = judge(result.original.comparison)
+        if failures and pair.original.frozen and comparison.status != "broken" and result.exact:
+            # As exported it ran mostly on the CPU, which does not tell a bad rewrite from float16's limits.
+            with TemporaryDirectory() as folder, working_on("The original with its shapes frozen"):
+                frozen = Path(folder, f"frozen.{pair.original.format}")
+                pair.original.dialect.write(pair.original, frozen)
+                feeds = [feed.values for feed in baseline.feeds]
+                _, before = run_on_target(toolchain, frozen, self.reference, baseline, feeds)
+            failures, warnings = judge(before)
+            if failures and before and before.outputs and not result.thresholds.shortfalls(before.outputs):
+                failures.append(
+                    "with only its shapes frozen the original is right there, so the toolchain mishandles "
+                    "a rewritten part: run `fix` with --ignore RULE to find which"
+                )
+        result.failures += failures
+        result.warnings += warnings
 
     def _judge_placement(self, is_cpu: bool, strict: bool) -> None:
         result, real, predicted = self.result, self.result.fixed.real, self.result.fixed.predicted

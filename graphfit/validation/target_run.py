@@ -72,7 +72,7 @@ def run_on_target(
 
 
 def output_shortfalls(
-    fixed: Comparison, original: Comparison | None, thresholds: Thresholds, excused: set[str], real_data: bool
+    fixed: Comparison, thresholds: Thresholds, excused: set[str], real_data: bool, original: Comparison | None
 ) -> tuple[list[str], list[str]]:
     """Failures and warnings. Made-up inputs can fail only what the original does well on the same target.
 
@@ -85,7 +85,10 @@ def output_shortfalls(
     warnings: list[str] = []
     for output in fixed.outputs:
         found = thresholds.shortfall(output)
-        if found is None or (not real_data and not output.mismatch and output.max_abs < NEGLIGIBLE_ERROR):
+        if found is None:
+            continue
+        if not real_data and not output.mismatch and output.max_abs < NEGLIGIBLE_ERROR:
+            warnings.append(f"output '{output.name}' is too near zero to judge on the target; give --data")
             continue
         as_before = output.name in before and thresholds.shortfall(before[output.name]) is not None
         message = f"on the target, {found}" + ("; the original is no better there" if as_before else "")
