@@ -1,4 +1,4 @@
-"""Each case is judged three ways: the whole simulation, the local judge and, if it is installed, QNN itself."""
+"""Cases are judged by the whole simulation, by the local judge and, if it is installed, by QNN itself."""
 
 import numpy as np
 import pytest
@@ -97,6 +97,12 @@ ON_QNN = [
     (None, WINDOWS % "no_ones", 0, "Reshape Reshape Transpose"),
     ("qnn-float64", "a = Cast<to=11>(x) b = Mul(a, a) y = Cast<to=1>(b)", 1, ""),
     ("qnn-dynamic-quantization", DYNAMIC, 1, ""),
+    (
+        "qnn-plain-bytes",
+        "a = Cast<to=2>(x) b = DequantizeLinear(a, step, middle) y = Relu(b)",
+        2,
+        "DequantizeLinear",
+    ),
     ("qdq-groups", quantized("Erf"), 2, "DequantizeLinear Erf QuantizeLinear"),
     (None, quantized("Sinh"), 2, "Sinh"),
     (
@@ -151,7 +157,8 @@ def test_a_transpose_is_folded_into_gemm():
 
 
 def test_a_shape_that_copies_the_batch_size_becomes_constant():
-    body = """s = Shape(x) n = Gather(s, at) u = Unsqueeze(n, first) t = Concat<axis=0>(u, rest) y = Reshape(x, t)"""
+    body = """s = Shape(x) n = Gather(s, at) u = Unsqueeze(n, first) t = Concat<axis=0>(u, rest)
+        y = Reshape(x, t)"""
     text = f"(float[N,4,6] x) => (float[N,24] y) {{ {body} }}"
     constants = {"at": np.int64(0), "first": ints(0), "rest": ints(-1)}
     assert operators(run(parse(text, constants))) == "Reshape"
@@ -205,6 +212,8 @@ MISCOMPUTED = [
     (nearest("align_corners", "ceil"), True),
     (model(GELU % "root"), False),
     (model(GELU % "half"), True),
+    (model("y = Clip<min=0.0, max=1.0>(x)", opset=10), True),
+    (model("y = Clip(x, zero, one)"), False),
 ]
 
 

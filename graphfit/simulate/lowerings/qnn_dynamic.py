@@ -1,10 +1,12 @@
-"""How the QNN provider takes a dynamically quantised model."""
+"""How the QNN provider takes integers that no QuantizeLinear made, as in a dynamically quantised model."""
 
 from __future__ import annotations
 
 from graphfit.graph import Node, Tensor
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering, stand_in
 from graphfit.simulate.lowerings.ort_patterns import next_node, other_input
+
+MOVES_BYTES = ("Cast", "Concat", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
 @lowering(
@@ -50,3 +52,13 @@ def _rescaling(product: Node, scale: Tensor) -> list[Node] | None:
         return None
     is_fixed = product.inputs[1].is_constant and scales.output.only_consumer is rescale
     return [cast, scales, rescale] if is_fixed else None
+
+
+@lowering("qnn-plain-bytes", roots=["DequantizeLinear"])
+def refuse_dequantizing_plain_bytes(dequantize: Node, context: Context) -> Lowered | None:
+    """Once the provider has seen a tensor as plain integers, it cannot give it a scale."""
+    source = dequantize.inputs[0].made_by(*MOVES_BYTES)
+    if source is None or context.seen(source) is not source:
+        return None
+    note = f"{context.profile.name} cannot dequantise the plain integers that a {source.op} gives"
+    return Lowered([dequantize], [like(dequantize)], refusals=[context.refusal(dequantize, note)])
