@@ -11,16 +11,17 @@ SIZED_ON_QNN = (
     *("LayerNormalization", "MatMul", "MaxPool", "ReduceMean", "Resize", "Softmax", "Split", "TopK"),
     "Transpose",
 )
+SIZED_ON_VELA = ("ARG_MAX", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN")
 PLANS = {
     "ort": ORT,
     "ort-qnn": Plan(options=ORT.options, sizes=SIZED_ON_QNN),
     "ort-webgpu": Plan(options=ORT.options, quantized=False, sizes=False),
     "rknn": Plan(effort=0.25, rounds=3, pack=60, pivots=False, quantized=False, between=True, timeout=240),
-    "litert-xnnpack": Plan(effort=0.5, rounds=6, pack=40),
+    "litert-xnnpack": Plan(effort=0.5, rounds=5, pack=40, sizes=False),
     # Partitioning alone is seven times as fast as compiling, and is where the plug-in asks QNN.
     "litert-qualcomm": Plan(options={"stage": "partition"}, effort=0.3, rounds=3, pack=120, sizes=False),
     "litert-webgpu": Plan(effort=0.3, rounds=3, pack=120, sizes=False),
-    "vela": Plan(effort=0.4, rounds=4, pack=40),
+    "vela": Plan(effort=0.4, rounds=4, pack=40, sizes=SIZED_ON_VELA, timeout=60),
 }
 
 

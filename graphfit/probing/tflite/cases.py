@@ -92,7 +92,7 @@ class TfliteCases(Cases):
 
 
 def _is_risky(operand: Operand) -> bool:
-    """Some toolchains refuse a whole file for state, complex numbers, or a size that is known only at run time."""
+    """Some toolchains refuse a whole file for state, complex numbers, or a size that is fed."""
     is_fed_setting = operand.origin == "fed" and operand.values is not None
     return is_fed_setting or operand.origin == "state" or operand.dtype == "complex64"
 

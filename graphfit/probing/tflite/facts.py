@@ -81,7 +81,9 @@ SPECIAL: dict[str, Costs] = {
     "POW": BROADCAST | {"input1.value.uniform": 1.8},
     "QUANTIZE": RESCALE,
     "LEAKY_RELU": RESCALE | {"log2_slope_rescale": 1.3},
-    "TRANSPOSE_CONV": WINDOW | WEIGHTS | {"output_follows_stride": 1.3, "input.shape[1]": 2.0},
+    "TRANSPOSE_CONV": WINDOW
+    | WEIGHTS
+    | {"output_follows_stride": 1.3, "stride_divides_input": 1.2, "input.shape[1]": 2.0},
     "FULLY_CONNECTED": WEIGHTS,
     "BATCH_MATMUL": WEIGHTS | {"inputs.rank.uniform": 1.6, "inputs.type.uniform": 1.2, "same_batches": 1.4},
     "TRANSPOSE": {

@@ -15,14 +15,20 @@ from graphfit.probing.choices import Choices, require
 Dims = tuple[int, ...]
 
 QUANTIZED = ("int8", "uint8", "int16")
+REALS = ("float32", *QUANTIZED, "float16")
 # A "plain" integer has no scale, as a mask or an index has none.
-TYPES = ("float32", *QUANTIZED, "float16", "int32", "int64", "bool", "plain int8", "plain uint8")
+TYPES = (*REALS, "int32", "int64", "bool", "plain int8", "plain uint8")
 UNSCALED = MOVERS | {"CAST", "SELECT", "SELECT_V2", "MAXIMUM", "MINIMUM", "ARG_MAX", "ARG_MIN"}
 # The specification fixes their output's scale, and no converter is known to stray from it.
 KEEP_SCALE = (MOVERS | {"RESIZE_BILINEAR"}) - {"CONCATENATION", "PACK", "RESHAPE"}
+ON_REALS = (
+    *("CEIL", "COS", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "L2_NORMALIZATION", "LEAKY_RELU", "LOG"),
+    *("LOCAL_RESPONSE_NORMALIZATION", "LOGISTIC", "LOG_SOFTMAX", "PRELU", "RELU", "RELU6", "RELU_0_TO_1"),
+    *("RELU_N1_TO_1", "RESIZE_BILINEAR", "ROUND", "RSQRT", "SIN", "SOFTMAX", "SQRT", "TANH"),
+)
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH")
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
-LARGEST_SIZE = 70_000
+LARGEST_SIZE = 5000
 LARGEST_CONSTANT = 1 << 21
 INPUT_SCALE = 1 / 16
 ZERO_POINTS = {"int8": 3, "uint8": 125}
@@ -44,6 +50,15 @@ class Call:
     results: tuple[Operand, ...]
     options: tuple[tuple[str, Any], ...]
     version: int = 0  # 0 for the lowest that has the types and options.
+
+
+def _types_of(op: str) -> tuple[str, ...]:
+    """Many kernels check a type only when they run, and compilers crash or hang on one that makes no sense."""
+    if op in UNSCALED:
+        return TYPES
+    if op in ("EQUAL", "NOT_EQUAL"):
+        return (*REALS, "int32", "int64", "bool")
+    return REALS if op in ON_REALS else (*REALS, "int32", "int64")
 
 
 def typed(shape: Dims | None, name: str, scale: float = INPUT_SCALE) -> Operand:
@@ -68,7 +83,7 @@ class Sketch:
         self._type: str | None = None
 
     def use_types(self, *names: str) -> str:
-        names = names or tuple(name for name in TYPES if self.op in UNSCALED or "plain" not in name)
+        names = names or _types_of(self.op)
         ordered = sorted(names, key=lambda name: name != self._habits.usual_type or names[0] != "float32")
         self._type = self.pick("type", *ordered, pivots=("int8", "int16", "int32"))
         return self._type
@@ -81,9 +96,9 @@ class Sketch:
     def is_quantized(self) -> bool:
         return self.type in QUANTIZED
 
-    def shape(self, *ranks: int, least: int = 0) -> Dims:
+    def shape(self, *ranks: int, least: int = 0, pivots: tuple[int, ...] = ()) -> Dims:
         """A shape of one of `ranks` (by default any from `least`), laid out like N, ..., H, W, C."""
-        rank = self.pick("rank", *(ranks or (rank for rank in ALL_RANKS if rank >= least)))
+        rank = self.pick("rank", *(ranks or (rank for rank in ALL_RANKS if rank >= least)), pivots=pivots)
         if rank == 0:
             return ()
         dims = [self.size("channels", 4, 1, 3, 130, cap=LARGEST_SIZE)]

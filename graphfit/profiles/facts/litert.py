@@ -145,6 +145,13 @@ def stride_exceeds_kernel(node: Node) -> bool:
 
 
 @fact
+def stride_divides_input(node: Node) -> bool:
+    """Whether the data's height and width are whole multiples of the strides."""
+    sizes = zip(_data(node).dims[1:], window_strides(node), strict=False)
+    return all(step > 0 and size % step == 0 for size, step in sizes)
+
+
+@fact
 def filter_groups(node: Node) -> int | None:
     """The number of groups of a CONV_2D."""
     return node.inputs[0].dim(3) // max(node.inputs[1].dim(3), 1) if node.op == "CONV_2D" else None

@@ -62,7 +62,7 @@ def transpose(s: Sketch) -> Call:
 @recipe("CONCATENATION", "PACK")
 def join(s: Sketch) -> Call:
     stacks = s.op == "PACK"
-    shape = s.shape(3, 0, 1, 2, 4, 5) if stacks else s.shape(least=1)
+    shape = s.shape(3, 0, 1, 2, 4, 5, pivots=(0,)) if stacks else s.shape(least=1)
     others = [s.rescaled(s.data(shape, "second"), "second")] * s.pick("others", 1, 0, 2, 4, 5, 16)
     options: dict[str, Any] = {} if stacks else s.activation()
     return s.call(s.data(shape), *others, axis=s.axis(len(shape) + stacks), **options)
@@ -112,7 +112,7 @@ def slice_(s: Sketch) -> Call:
 
 @recipe("STRIDED_SLICE")
 def strided_slice(s: Sketch) -> Call:
-    shape = s.shape(least=1)
+    shape = s.shape(least=1, pivots=(1,))
     rank, axes, step = len(shape), _chosen_axes(s, len(shape)), s.pick("step", 1, 2, 3, -1, pivots=(2,))
     begin, end = _starts(s, shape), list(shape)
     strides = [step if axis in axes else 1 for axis in range(rank)]

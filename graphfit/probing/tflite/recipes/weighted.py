@@ -11,7 +11,7 @@ from graphfit.probing.tflite.sketch import (
     INPUT_SCALE,
     LARGEST_CONSTANT,
     LARGEST_SIZE,
-    QUANTIZED,
+    REALS,
     Call,
     Dims,
     Operand,
@@ -23,7 +23,6 @@ from graphfit.probing.tflite.sketch import (
 LARGEST_WINDOW = 300
 LARGEST_STEP = 70
 WEIGHT_SCALE = 1 / 64
-NUMBERS = ("float32", *QUANTIZED, "float16")
 # The multiplier of the accumulator is a 64th of each: from far below one to above it.
 RATIOS = (0.5, 2.0, 63.0, 128.0, 255.0 * 64, 256.0 * 64)
 
@@ -88,14 +87,14 @@ def _bias(s: Sketch, weights: Operand, channels: int) -> list[Operand | None]:
 
 @recipe(*POOLS)
 def pool(s: Sketch) -> Call:
-    s.use_types(*NUMBERS)
+    s.use_types(*REALS)
     shape, (height, width), options = _window(s, dilates=False)
     return s.call(s.data(shape), filter_height=height, filter_width=width, **options)
 
 
 @recipe("CONV_2D", "DEPTHWISE_CONV_2D")
 def convolution(s: Sketch) -> Call:
-    s.use_types(*NUMBERS)
+    s.use_types(*REALS)
     shape, kernel, options = _window(s, dilates=True)
     if s.op == "CONV_2D":
         groups = s.pick("groups", 1, 2, 4)
@@ -112,7 +111,7 @@ def convolution(s: Sketch) -> Call:
 
 @recipe("TRANSPOSE_CONV")
 def transposed_convolution(s: Sketch) -> Call:
-    s.use_types(*NUMBERS)
+    s.use_types(*REALS)
     shape = s.shape(4)
     kernel = _pair(s, "kernel", 3, 1, 2, 4, 9, cap=LARGEST_STEP)
     strides = _pair(s, "stride", 2, 1, 3, 4, cap=16)
@@ -149,7 +148,7 @@ def convolution_3d(s: Sketch) -> Call:
 
 @recipe("FULLY_CONNECTED")
 def fully_connected(s: Sketch) -> Call:
-    s.use_types(*NUMBERS)
+    s.use_types(*REALS)
     shape = s.shape(2, 1, 3, 4, 5)
     keeps = s.flag("keep_num_dims")
     depth = math.prod(shape[1:]) if len(shape) > 2 and not keeps and s.flag("flattens") else shape[-1]
@@ -163,7 +162,7 @@ def fully_connected(s: Sketch) -> Call:
 
 @recipe("BATCH_MATMUL")
 def batch_matmul(s: Sketch) -> Call:
-    s.use_types(*NUMBERS)
+    s.use_types(*REALS)
     shape = s.shape(3, 2, 4, 5)
     adj_x, adj_y = s.flag("adj_x"), s.flag("adj_y")
     batches = {"same": shape[:-2], "none": (), "ones": (1,) * (len(shape) - 2), "fewer": shape[1:-2]}
