@@ -25,6 +25,9 @@ def command(
     op: Annotated[
         list[str] | None, typer.Option(help="Measure only this operator, and keep the rest. May be repeated.")
     ] = None,
+    variant: Annotated[
+        bool, typer.Option("--variant", help="Extend the target, and write only the limits that it lacks.")
+    ] = False,
     diff: Annotated[
         str | None, typer.Option(metavar="TARGET", help="Compare with this profile; exit 1 if they differ.")
     ] = None,
@@ -49,6 +52,7 @@ def command(
         target,
         output,
         ops=[name.strip() for names in op or () for name in names.split(",")],
+        variant=variant,
         diff=diff,
         device=device,
         options=dict(map(_key_and_value, option or ())),

@@ -12,11 +12,11 @@ from graphfit.errors import InputError, ToolchainError, suggest
 from graphfit.files import StrPath, write_text
 from graphfit.probing.asking import Asker
 from graphfit.probing.engine import measure
-from graphfit.probing.entries import Change, changes, measured_findings
+from graphfit.probing.entries import Change, additions, changes, measured_findings
 from graphfit.probing.journal import Journal, default_folder
 from graphfit.probing.knowledge import Finding
 from graphfit.probing.plans import cases_for, plan_for
-from graphfit.probing.writing import profile_text, settings_of
+from graphfit.probing.writing import link, profile_text, settings_of
 from graphfit.profiles import Profile, load_profile
 from graphfit.profiles.loader import profile_folder
 from graphfit.profiles.schema import Toolchain
@@ -54,6 +54,7 @@ def probe(
     output: StrPath | None = None,
     *,
     ops: Sequence[str] = (),
+    variant: bool = False,
     diff: StrPath | None = None,
     device: str | None = None,
     options: Mapping[str, str] | None = None,
@@ -65,6 +66,7 @@ def probe(
     """Probe the toolchain of `target`: a profile's name or path, or the name of an ONNX Runtime provider.
 
     With `ops`, only those are measured and the target's other measured entries are carried over.
+    A `variant` extends the target, and holds only the limits that the target lacks.
     Answers are kept in `cache`, so a second call goes on where the first stopped, unless it is `fresh`.
     """
     if not (math.isfinite(effort) and effort > 0):
@@ -73,6 +75,8 @@ def probe(
     assert base.toolchain and base.path
     old = None if diff is None else load_profile(diff, base.format)
     _check_destination(output)
+    if variant and output is not None and Path(output).resolve() == base.path.resolve():
+        raise InputError(f"{os.fspath(output)}: a variant cannot replace the profile that it extends")
     plan = plan_for(base.toolchain.adapter)
     plan = replace(plan, effort=plan.effort * effort)
     cases = cases_for(base, plan)
@@ -90,18 +94,23 @@ def probe(
     if not ops and not any(finding.supported for finding in findings):
         raise ToolchainError(f"{tool} took no case at all, so there is no profile to write: check the device")
 
-    is_provider = base.path.stem.startswith("_")
-    settings = (
-        {"schema": 1, "extends": [base.path.stem]} if is_provider else settings_of(base.path, base.format)
-    )
+    settings = {"schema": 1, **link(base.path)} if variant else _settings(base)
     settings |= {"format": base.format, "evidence": {"kind": "measured", "tool": tool}}
     settings["toolchain"] = {"adapter": real.name, "version": tool} | ({"options": own} if own else {})
-    carried = [finding for finding in measured_findings(base, tool) if ops and finding.op not in chosen]
-    text = profile_text(settings, findings + carried)
+    known = list(measured_findings(base, tool))
+    carried = [finding for finding in known if ops and finding.op not in chosen]
+    listed = list(additions(findings, known)) if variant else findings + carried
+    text = profile_text(settings, listed, is_whole=not variant)
     if output is not None:
         write_text(Path(output), text)
     found = None if old is None else tuple(changes(old, _loaded(text), chosen))
     return _result(base.name, tool, output, text, findings, asker.counts["models"], found)
+
+
+def _settings(base: Profile) -> dict[str, Any]:
+    assert base.path
+    is_part = base.path.stem.startswith("_")
+    return {"schema": 1, **link(base.path)} if is_part else settings_of(base.path, base.format)
 
 
 def _base(target: StrPath, model_format: str | None) -> Profile:

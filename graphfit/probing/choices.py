@@ -21,6 +21,7 @@ def require(condition: object) -> None:
 class Knob:
     options: tuple[Hashable, ...]  # The first is the usual one.
     pivots: tuple[Hashable, ...] = ()  # Options under which every other knob is swept again.
+    follows: bool = False  # Whether it is swept again wherever another choice changes its usual option.
     cap: int | None = None  # For a size: the largest value to try when looking for a limit.
 
 
@@ -32,19 +33,21 @@ class Choices:
         self.knobs: dict[str, Knob] = {}
         self.settings: dict[str, Any] = {}  # The unusual choices that took effect.
 
-    def pick(self, name: str, *options: T, pivots: tuple[T, ...] = ()) -> T:
+    def pick(self, name: str, *options: T, pivots: tuple[T, ...] = (), follows: bool = False) -> T:
         """One of `options`, which may depend on earlier choices."""
         require(options)
-        knob = Knob(tuple(dict.fromkeys(options)), tuple(pivot for pivot in pivots if pivot in options))
+        knob = Knob(
+            tuple(dict.fromkeys(options)), tuple(pivot for pivot in pivots if pivot in options), follows
+        )
         wanted = self._wanted.get(name, options[0])
         return cast("T", self._choose(name, knob, wanted if wanted in options else options[0]))
 
     def flag(self, name: str, usual: bool = False) -> bool:
         return self.pick(name, usual, not usual)
 
-    def size(self, name: str, *options: int, cap: int) -> int:
+    def size(self, name: str, *options: int, cap: int, pivots: tuple[int, ...] = ()) -> int:
         """One of `options`, or any number up to `cap` while the probe bisects for a limit."""
-        knob = Knob(tuple(dict.fromkeys(options)), cap=cap)
+        knob = Knob(tuple(dict.fromkeys(options)), pivots, cap=cap)
         return cast("int", self._choose(name, knob, self._wanted.get(name, options[0])))
 
     def _choose(self, name: str, knob: Knob, value: Any) -> Any:

@@ -19,7 +19,7 @@ MULTIPLE_COST = 2.5
 EVERY_COST = 0.3
 # Cases are tiny, so a small size often goes with a refusal by chance; as a limit it would refuse real models.
 SIZE_FACT = re.compile(r"shape|elements|axis_size")
-SMALL_SIZES, SMALL_SIZE_COST = range(3, 60), 3.0
+SMALL_SIZE, CHANCE_SIZE_COST = 200, 3.0
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,8 @@ class Column:
             yield self._one(relation, item, True, self.applies & ~not_all, cost + EVERY_COST)
 
     def _one(self, relation: Relation, item: Any, every: bool, cases: int, cost: float) -> Condition:
-        if (
-            self.is_whole
-            and item in SMALL_SIZES
-            and "multiple" not in relation
-            and SIZE_FACT.search(self.fact)
-        ):
-            cost += SMALL_SIZE_COST
+        if self.is_whole and item > 2 and "multiple" not in relation and SIZE_FACT.search(self.fact):
+            cost += 0 if relation == ">=" and item > SMALL_SIZE else CHANCE_SIZE_COST
         return Condition(
             self.fact, relation, (item,), every if self.is_list else None, self.cost + cost, cases
         )

@@ -1,11 +1,11 @@
 """What a profile says of each operator, as plain data: to carry it over, and to compare two profiles."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphfit.probing.knowledge import Finding
-from graphfit.probing.limits import Data, shortest
+from graphfit.probing.limits import Data, shortest, statement
 from graphfit.profiles import Limit, Profile
 from graphfit.profiles.bounds import describe
 from graphfit.profiles.schema import Bounds
@@ -53,6 +53,17 @@ def measured_findings(profile: Profile, tool: str) -> Iterator[Finding]:
             kept = [_as_data(limit, tool) for limit in limits if entry.supported and not limit.id]
             older = "" if entry.evidence.tool == tool else entry.evidence.tool
             yield Finding(op, entry.supported, entry.effect == "fail", kept, tool=older)
+
+
+def additions(findings: Sequence[Finding], known: Sequence[Finding]) -> Iterator[Finding]:
+    """What the findings say that the `known` ones do not."""
+    by_op = {finding.op: finding for finding in known}
+    for finding in findings:
+        old = by_op.get(finding.op, Finding(finding.op, None))
+        said = set(map(statement, old.limits))
+        limits = [limit for limit in finding.limits if statement(limit) not in said]
+        if limits or (finding.supported, finding.fails) != (old.supported, old.fails):
+            yield replace(finding, limits=limits)
 
 
 def _statements(profile: Profile, op: str) -> list[str]:

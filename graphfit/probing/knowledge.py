@@ -8,13 +8,15 @@ from typing import Any
 
 from graphfit.probing.cases import Case, Outcome
 from graphfit.probing.choices import Knob
-from graphfit.probing.conditions import Row, Table
+from graphfit.probing.conditions import Condition, Row, Table
 from graphfit.probing.learning import Cause, by_use, learn, only_explained_by
 from graphfit.probing.limits import Data, as_limit, joined
 
 TELLING = (Outcome.ACCEPTED, Outcome.REFUSED, Outcome.FAILS)
-# A cause is dropped as a coincidence if it costs more than this for each case that only it explains.
-COST_PER_CASE = 2.6
+# A cause is dropped as a coincidence if it costs more than this, plus one for each case that only it explains.
+FREE_COST = 1.6
+# To say wrongly that a model does not load is worse, so only a plain cause of failure is believed.
+COST_PER_FAILURE, COSTLIEST_FAILURE = 1.5, 4.6
 
 
 @dataclass(eq=False)
@@ -56,6 +58,12 @@ class Knowledge:
     def _members(self, cases: int) -> list[Experiment]:
         return [each for index, each in enumerate(self.experiments) if cases >> index & 1]
 
+    def simplest_passing(self, condition: Condition) -> list[Experiment]:
+        """The accepted cases that pass the test with the fewest unusual choices."""
+        found = [each for each in self._members(condition.cases) if each.outcome is Outcome.ACCEPTED]
+        fewest = min((len(each.settings) for each in found), default=0)
+        return [each for each in found if len(each.settings) == fewest]
+
     def revise(self) -> None:
         self._table = Table(self.facts, [experiment.row for experiment in self.experiments])
         accepted = self._cases(Outcome.ACCEPTED)
@@ -87,7 +95,9 @@ class Knowledge:
         if not accepted:
             fails = len(self.having(Outcome.FAILS)) > len(self.having(Outcome.REFUSED))
             return Finding(op, False if count else None, fails, cases=count)
-        doubtful = [cause for _, cause, cases in self.witnesses() if cause.cost > COST_PER_CASE * len(cases)]
+        doubtful = [
+            cause for outcome, cause, cases in self.witnesses() if _is_doubtful(outcome, cause, cases)
+        ]
         limits = []
         for outcome, causes in self.causes.items():
             causes[:] = [cause for cause in causes if cause not in doubtful]
@@ -102,3 +112,9 @@ class Knowledge:
             ]
         wrong = [each.settings for each in self.experiments if self.predict(each.row) is not each.outcome]
         return Finding(op, True, limits=joined(limits), cases=count, unexplained=wrong)
+
+
+def _is_doubtful(outcome: Outcome, cause: Cause, witnesses: list[Experiment]) -> bool:
+    if outcome is Outcome.FAILS:
+        return cause.cost > min(COST_PER_FAILURE * len(witnesses), COSTLIEST_FAILURE)
+    return cause.cost > FREE_COST + len(witnesses)

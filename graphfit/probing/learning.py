@@ -73,11 +73,8 @@ def only_explained_by(cause: Cause, causes: Sequence[Cause]) -> int:
 def by_use(table: Table, cause: Cause, wanted: int) -> list[Cause]:
     """A cause that is only about a type, apart for float and quantised use: int8 is not the same in both."""
     column = table.columns.get("quantized")
-    if (
-        column is None
-        or len(column.holders) < 2
-        or not all(c.fact.endswith(".type") for c in cause.conditions)
-    ):
+    is_about_type = len(cause.conditions) == 1 and cause.conditions[0].fact.endswith(".type")
+    if column is None or len(column.holders) < 2 or not is_about_type:
         return [cause]
     uses = (condition for condition in column.conditions() if condition.cases & cause.cases & wanted)
     return [Cause((*cause.conditions, use), cause.cases & use.cases) for use in uses]

@@ -1,9 +1,12 @@
 """Write a learned cause as a profile's limit: one condition becomes the bounds, and the rest its `when`."""
 
+import json
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from graphfit.probing.conditions import Column, Condition, Table
+from graphfit.probing.conditions import SIZE_FACT, Column, Condition, Table
 from graphfit.probing.learning import Cause, passing
 
 Data = dict[str, Any]
@@ -13,7 +16,7 @@ CONTEXTS = ("version", "mode", ".present", ".graph_input", ".graph_output", "inp
 
 
 def as_limit(table: Table, cause: Cause, accepted: int, refused: int, fails: bool) -> Data:
-    conditions = list(cause.conditions)
+    conditions = [_as_seen(table, condition, cause.cases & refused) for condition in cause.conditions]
     head = max(conditions, key=_prominence)
     if head.every or head.relation == "multiple of" or head.fact == "quantized":
         return _scope(conditions)
@@ -32,6 +35,14 @@ def as_limit(table: Table, cause: Cause, accepted: int, refused: int, fails: boo
     return limit | {"evidence": {side: values for side, values in evidence.items() if values}}
 
 
+def _as_seen(table: Table, condition: Condition, cases: int) -> Condition:
+    """Without the values that none of the cause's own cases has."""
+    column = table.columns[condition.fact]
+    if condition.relation != "in" or condition.every:
+        return condition
+    return replace(condition, values=tuple(item for item in column.seen(cases) if item in condition.values))
+
+
 def _prominence(condition: Condition) -> tuple[Any, ...]:
     can_bound = not condition.every and condition.relation != "multiple of" and condition.fact != "quantized"
     is_dynamic = condition.fact.endswith(".static") and condition.values == (False,)
@@ -41,10 +52,11 @@ def _prominence(condition: Condition) -> tuple[Any, ...]:
 
 def _bounds(column: Column, head: Condition, taken: Sequence[Any], is_general: bool) -> Data:
     values, ladder = list(head.values), list(column.holders)
+    is_size = column.is_whole and SIZE_FACT.search(column.fact)
     if head.relation == ">=":
         return {"max": ladder[ladder.index(values[0]) - 1]}
     if head.relation == "<=":
-        return {"min": ladder[ladder.index(values[0]) + 1]}
+        return {"min": values[0] + 1 if is_size else ladder[ladder.index(values[0]) + 1]}
     if head.relation == "no multiple of":
         return {"multiple_of": values[0]}
     if head.relation == "not in":
@@ -106,3 +118,9 @@ def both(evidence: Data, more: Data) -> Data:
     sides = {side: {*evidence.get(side, ()), *more.get(side, ())} for side in ("accepted", "refused")}
     ordered = {side: sorted(values, key=lambda v: (isinstance(v, str), v)) for side, values in sides.items()}
     return evidence | {side: values[: 2 * EVIDENCE_VALUES] for side, values in ordered.items() if values}
+
+
+def statement(limit: Data) -> str:
+    """What a limit says, without its evidence, in a form that can be compared."""
+    said = {key: value for key, value in limit.items() if key != "evidence"}
+    return re.sub(r"(?<=\d)\.0\b", "", json.dumps(said, sort_keys=True))

@@ -17,6 +17,7 @@ Steps = Generator[list[Experiment], None, None]
 BISECTION_POINTS = 3
 SURPRISES_SHRUNK = 8
 ENOUGH_WITNESSES = 12
+CROSSINGS = 3
 ENOUGH_FAILURES = 2  # For each condition of a cause.
 MOST_FAILURES = 40  # An operator that has failed this often gets no more random cases.
 # How often a random change may be one that has never been accepted.
@@ -29,7 +30,6 @@ class Study:
         self.knowledge = Knowledge(cases.facts(op))
         self._cases = cases
         self._plan = plan
-        self._random = random.Random(op)  # By name, so that an operator's result does not depend on others.
         self._known: dict[str, Experiment] = {}
         self._harmless: set[tuple[str, Any]] = set()
         self._fatal: set[tuple[str, Any]] = set()
@@ -41,11 +41,12 @@ class Study:
         yield from self._ask([usual, *self._neighbours(usual)])
         if not self.knowledge.having(Outcome.ACCEPTED):
             tries = self._scaled(self._breadth(usual) / 3) if self.knowledge.experiments else 0
-            yield from self._ask(self._changed(usual, self._random.randint(2, 5), 1) for _ in range(tries))
+            yield from self._ask(self._changed(usual, self._dice(index), 4, 1) for index in range(tries))
         if not (accepted := self.knowledge.having(Outcome.ACCEPTED)):
             return
         home = min(accepted, key=lambda experiment: len(experiment.settings))
         yield from self._ask(self._neighbours(home))
+        yield from self._ask(list(self._followers(home)))
         if self._plan.pivots:
             self._revise()
             yield from self._ask(each for pivot in self._pivots(home) for each in self._neighbours(pivot))
@@ -99,6 +100,12 @@ class Study:
                 if option != centre.settings.get(name, knob.options[0]) and (name, option) not in self._fatal:
                     yield self._draw({**centre.settings, name: option})
 
+    def _followers(self, home: Experiment) -> Iterator[Experiment]:
+        for known in list(self._known.values()):
+            for name, knob in known.knobs.items():
+                if knob.follows and name in home.knobs and knob.options[0] != home.knobs[name].options[0]:
+                    yield from (self._draw({**known.settings, name: option}) for option in knob.options)
+
     def _pivots(self, home: Experiment) -> Iterator[Experiment]:
         for name, knob in home.knobs.items():
             for option in knob.pivots:
@@ -127,12 +134,15 @@ class Study:
 
     def _refine(self, home: Experiment) -> Steps:
         surprises: list[Experiment] = []
+        starts = [each for each in self.knowledge.having(Outcome.ACCEPTED) if not _is_large(each)]
         patience = 1
         self._revise()
-        for _ in range(self._plan.rounds):
+        for number in range(self._plan.rounds):
             before = len(self.knowledge.experiments)
-            walks = [self._walk(home) for _ in range(self._scaled(self._breadth(home)))]
-            yield from self._ask([*self._simpler(surprises), *self._challenges(), *walks])
+            # Each walk has its own seed, so that most stay the same, and remembered, when a few answers change.
+            dice = (self._dice(number, index) for index in range(self._scaled(self._breadth(home))))
+            walks = [self._changed(die.choice(starts), die, die.randint(2, 7), DARING) for die in dice]
+            yield from self._ask([*self._simpler(surprises), *self._challenges(number), *walks])
             answered = self.knowledge.experiments[before:]
             surprises = [each for each in answered if self.knowledge.predict(each.row) is not each.outcome]
             patience = 2 if surprises else patience - 1
@@ -142,51 +152,57 @@ class Study:
 
     def _simpler(self, surprises: list[Experiment]) -> Iterator[Experiment]:
         """Each surprise with one of its choices undone: the pairs that differ show which choice matters."""
-        for surprise in sorted(surprises, key=lambda each: len(each.settings))[
-            : self._scaled(SURPRISES_SHRUNK)
-        ]:
+        simplest = sorted(surprises, key=lambda each: len(each.settings))
+        for surprise in simplest[: self._scaled(SURPRISES_SHRUNK)]:
             for undone in surprise.settings:
                 yield self._draw({name: value for name, value in surprise.settings.items() if name != undone})
 
-    def _challenges(self) -> Iterator[Experiment]:
+    def _challenges(self, number: int) -> Iterator[Experiment]:
         """Variations on each cause's cases, which either confirm it or show it to be a coincidence."""
         for outcome, cause, witnesses in self.knowledge.witnesses():
             wanted = 3 * len(cause.conditions) if len(witnesses) < ENOUGH_WITNESSES else 2
-            for _ in range(
-                self._scaled(wanted / 2 if outcome is Outcome.FAILS else wanted) if witnesses else 0
-            ):
-                yield self._changed(self._random.choice(witnesses), self._random.randint(1, 3), 0)
+            count = self._scaled(wanted / 2 if outcome is Outcome.FAILS else wanted) if witnesses else 0
+            for index in range(count):
+                die = self._dice(number, index, *(condition.fact for condition in cause.conditions))
+                yield self._changed(die.choice(witnesses), die, die.randint(1, 3), 0)
+            yield from self._crossings(cause, number)
 
-    def _walk(self, home: Experiment) -> Experiment:
-        start = self._random.choice(self.knowledge.experiments)
-        is_large = any(value not in start.knobs[name].options for name, value in start.settings.items())
-        if start.outcome is not Outcome.ACCEPTED or is_large:
-            start = home
-        return self._changed(start, self._random.randint(1, 6), DARING)
+    def _crossings(self, cause: Cause, number: int) -> Iterator[Experiment]:
+        """Cases that meet a cause in a new way: each of its conditions as some accepted case meets it."""
+        parents = [self.knowledge.simplest_passing(condition) for condition in cause.conditions]
+        for index in range(CROSSINGS if len(parents) > 1 and all(parents) else 0):
+            die = self._dice(number, index, "crossing")
+            yield self._draw(dict(item for each in parents for item in die.choice(each).settings.items()))
 
-    def _changed(self, start: Experiment, changes: int, daring: float) -> Experiment:
+    def _dice(self, *occasion: object) -> random.Random:
+        return random.Random(repr((self.op, *occasion)))
+
+    def _changed(self, start: Experiment, die: random.Random, changes: int, daring: float) -> Experiment:
         settings = dict(start.settings)
-        choices = [(name, option) for name, knob in start.knobs.items() for option in knob.options]
         names = [name for name, knob in start.knobs.items() if len(knob.options) > 1]
+        by_option = [name for name in names for _ in start.knobs[name].options]
         for _ in range(changes if names else 0):
             # Half by knob and half by option, so that neither a flag nor a long list is neglected.
-            name = (
-                self._random.choice(names) if self._random.random() < 0.5 else self._random.choice(choices)[0]
-            )
+            name = die.choice(names if die.random() < 0.5 else by_option)
             usual, *others = start.knobs[name].options
-            dares = self._random.random() < daring
-            safe = [
-                o for o in others if (name, o) in self._harmless or (dares and (name, o) not in self._fatal)
-            ]
+            dares = die.random() < daring
+            safe = [each for each in others if self._is_safe((name, each), dares)]
             fresh = [option for option in (usual, *safe) if option != settings.get(name, usual)]
-            settings[name] = self._random.choice(fresh or [usual])
+            settings[name] = die.choice(fresh or [usual])
         return self._draw(settings)
+
+    def _is_safe(self, setting: tuple[str, Any], dares: bool) -> bool:
+        return setting in self._harmless or (dares and setting not in self._fatal)
 
     def _breadth(self, experiment: Experiment) -> int:
         return sum(len(knob.options) - 1 for knob in experiment.knobs.values())
 
     def _scaled(self, count: float) -> int:
         return math.ceil(count * self._plan.effort)
+
+
+def _is_large(experiment: Experiment) -> bool:
+    return any(value not in experiment.knobs[name].options for name, value in experiment.settings.items())
 
 
 def _narrowed(low: int, high: int, tried: dict[int, Experiment]) -> tuple[int, int]:

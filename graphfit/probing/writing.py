@@ -11,9 +11,8 @@ from typing import Any
 
 from graphfit.files import read_toml
 from graphfit.probing.knowledge import Finding
-from graphfit.probing.limits import Data, both
-from graphfit.profiles.loader import parent_path as parent_path
-from graphfit.profiles.loader import profile_folder
+from graphfit.probing.limits import Data, both, statement
+from graphfit.profiles.loader import parent_path, profile_folder
 
 HEADING = "# Written by `graphfit probe`. Put changes of your own in a profile that extends this one."
 OPERATOR_KEYS = ("supported", "unsupported", "ops", "limits", "drop", "evidence", "extends", "name")
@@ -29,12 +28,12 @@ def settings_of(path: Path, format: str) -> Data:
     for name in [parents] if isinstance(parents, str) else parents:
         parent = parent_path(name, path, format)
         merged = _over(
-            merged, settings_of(parent, format) if _lists_operators(parent, format) else _link(parent)
+            merged, settings_of(parent, format) if _lists_operators(parent, format) else link(parent)
         )
     return _over(merged, {key: value for key, value in data.items() if key not in OPERATOR_KEYS})
 
 
-def _link(part: Path) -> Data:
+def link(part: Path) -> Data:
     """By name if it is shipped, or else by full path, so that the result works from any folder."""
     is_shipped = part.resolve().is_relative_to(profile_folder())
     return {"extends": [part.stem if is_shipped else str(part.resolve())]}
@@ -55,7 +54,8 @@ def _over(base: Data, variant: Data) -> Data:
     return merged | {key: base[key] | variant[key] for key in tables}
 
 
-def profile_text(settings: Data, findings: Sequence[Finding]) -> str:
+def profile_text(settings: Data, findings: Sequence[Finding], is_whole: bool = True) -> str:
+    """Unless `is_whole`, the profile inherits more operators than the findings name."""
     findings = sorted(findings, key=lambda finding: finding.op)
     supported = [finding.op for finding in findings if finding.supported]
     first = {key: settings[key] for key in ("schema", "format") if key in settings}
@@ -66,11 +66,10 @@ def profile_text(settings: Data, findings: Sequence[Finding]) -> str:
         _list("unsupported", [finding.op for finding in findings if finding.supported is False]),
     ]
     shared = _shared(findings)
-    for key, (limit, ops) in shared.items():
+    for limit, ops in shared.values():
         others = [op for op in supported if op not in ops]
         lines += ["", "[[limits]]", *(_pair(*item) for item in _finished(limit).items())]
-        # Only a limit that names no attribute can be laid on operators that may lack it.
-        is_general = len(others) < len(ops) and "when" not in key
+        is_general = is_whole and len(others) < len(ops) and "when" not in limit
         lines += [_list("except", others)] if is_general else [_list("ops", ops)]
     for finding in findings:
         lines += _operator(finding, [limit for limit in finding.limits if _identity(limit) not in shared])
@@ -78,8 +77,7 @@ def profile_text(settings: Data, findings: Sequence[Finding]) -> str:
 
 
 def _identity(limit: Data) -> str:
-    tool = limit.get("evidence", {}).get("tool")
-    return json.dumps(limit | {"evidence": tool}, sort_keys=True)
+    return statement(limit) + limit.get("evidence", {}).get("tool", "")
 
 
 def _shared(findings: Sequence[Finding]) -> dict[str, tuple[Data, list[str]]]:

@@ -132,6 +132,17 @@ def test_a_new_version_shows_what_changed_and_keeps_the_rest(probed, tmp_path):
     assert not load_profile(new).ops["Softsign"].supported
 
 
+def test_a_variant_holds_only_what_is_new(probed, tmp_path):
+    toolchain, path = FakeToolchain(widest=300), tmp_path / "lesser.toml"
+    result = run(
+        tmp_path, toolchain, ["Relu", "Softsign"], target=probed[1].output, variant=True, output=path
+    )
+    written = tomllib.loads(result.profile)
+    assert [limit["max"] for limit in written["ops"]["Relu"]["limits"]] == [300]
+    assert (written["supported"], written["unsupported"]) == (["Relu"], [])
+    assert effects(path, "int32[1,3,9,301]", "Relu") == ["cpu", "cpu"]
+
+
 def test_progress_is_reported(tmp_path):
     heard = []
     with listening(lambda *report: heard.append(report)):

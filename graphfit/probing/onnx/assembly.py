@@ -30,7 +30,9 @@ def assemble(s: Sketch, call: Call, choices: Choices, between: bool) -> Case:
     results = _results(s, call)
     scheme = Scheme(s, operands) if s.stored_as else None
     dynamic = s.pick("dynamic", None, "batch", "last") if any(each.shape for each in fed) else None
-    place = s.pick("place", PLACES[between or bool(scheme)], *PLACES)
+    # Real models keep quantised and 64-bit tensors inside, and toolchains treat them otherwise at an edge.
+    is_inner = between or bool(scheme) or any(each.dtype == "int64" for each in fed)
+    place = s.pick("place", PLACES[is_inner], *PLACES, follows=not scheme)
     follows_data = any(operand.typical is not None for operand in operands)
     declared = not dynamic and (not follows_data or s.flag("output declared"))
     tensors = [each for each in (*fed, *results) if each]
@@ -73,9 +75,13 @@ def _node(op: str, call: Call, inputs: list[str], outputs: list[str]) -> NodePro
 
 
 def _capture(node: NodeProto, name: str) -> None:
+    """Let the branches read `name`, and keep their own names apart from those of other cases."""
     for attribute in node.attribute:
         for inner in attribute.g.node:
             inner.input[:] = [name if each == "captured" else each for each in inner.input]
+            inner.output[:] = [node.name + each for each in inner.output]
+        for output in attribute.g.output:
+            output.name = node.name + output.name
 
 
 def _type(operand: Operand, shape: Any) -> TypeProto:

@@ -54,8 +54,13 @@ WINDOW |= {
     "kernel.product": 2.2,
     "input0.shape[2:].product": 2.5,
 }
-CONVOLUTION: Costs = WINDOW | {"depthwise": 1.4, "input1.shape[0]": 2.3, "input1.shape[1]": 2.3}
-POOL: Costs = WINDOW | {"has_partial_window": 1.4, "skips_last_window": 1.4}
+CONVOLUTION: Costs = WINDOW | {
+    "depthwise": 1.4,
+    "input1.shape[1:].product": 2.2,
+    "input1.shape[0]": 2.3,
+    "input1.shape[1]": 2.3,
+}
+POOL: Costs = WINDOW | {"has_partial_window": 1.4, "skips_last_window": 0.9}
 RESIZE: Costs = {"changed_axes": 1.1, "whole_scales": 1.5, "scales_match_sizes": 1.4, "resize_scale": 1.8}
 RECURRENT: Costs = {"gate_functions": 1.0, "sequence_lens.uniform": 1.4, "output0.present": 1.4}
 BROADCAST: Costs = {"broadcast": 1.5, "inputs.rank.uniform": 1.8}
@@ -72,12 +77,12 @@ SPECIAL: dict[str, Costs] = {
     "Attention": {"attn_mask.shape[-1]": 2.5},
     "Einsum": {"einsum_form": 0.8},
     "Expand": {"changed_axes": 1.8},
+    "MatMul": {"broadcasts_batch": 1.2},
     "Gemm": {"gemm_bias": 1.1},
-    "If": {"nested_operators": 1.0},
     "Pad": {"pad_reaches_across": 1.3, "changed_axes": 1.6},
     "Tile": {"changed_axes": 1.8},
     "Transpose": {"axis_order": 2.0},
-    "com.microsoft.FusedMatMul": {"alpha": 1.0, "transA": 1.0, "transB": 1.0},
+    "com.microsoft.FusedMatMul": {"broadcasts_batch": 1.2, "alpha": 1.0, "transA": 1.0, "transB": 1.0},
     "com.microsoft.GroupQueryAttention": {"softcap": 1.0, "local_window_size": 1.0},
     "com.microsoft.MatMulNBits": {"bits": 1.0, "block_size": 1.0, "N": 2.0},
 }
@@ -104,7 +109,19 @@ BROADCASTING = {
 # Inputs whose values are settings, as an attribute's are.
 SETTING_INPUTS = {"pads", "steps", "constant_value", "K", "repeats", "split", "max_output_boxes_per_class"}
 # Attributes that another fact says better.
-RESTATED = {"axis", "axes", "equation", "kernel_shape", "perm", "activations", "to", "shape", "seed"}
+RESTATED = {
+    "axis",
+    "axes",
+    "equation",
+    "kernel_shape",
+    "perm",
+    "activations",
+    "to",
+    "shape",
+    "seed",
+    "starts",
+    "ends",
+}
 UNSCHEMATISED_INPUTS = 7
 VALUE_TYPES = {
     getattr(OpSchema.AttrType, name) for name in ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")
@@ -126,7 +143,7 @@ def facts_of(op: str) -> Costs:
         costs |= {name: 1.0 for name in values if name not in RESTATED}
         costs |= {name: 1.2 for name in inputs if name in SETTING_INPUTS}
         if "axes" in values + inputs:
-            costs["axes.length"] = 1.6
+            costs["axes.length"] = 1.05
     return costs | SPECIAL.get(op, {})
 
 

@@ -36,7 +36,9 @@ class Scheme:
         self.weight_type, self.symmetric_weights, self.grain = usual, True, "tensor"
         if weights:
             narrow = ["int4"] if s.opset >= WIDE_TYPES_OPSET else []
-            self.weight_type = s.pick("weight type", usual, *OTHER_WIDTH, *narrow, pivots=("int8",))
+            is_learned = any(operand.channel_axis is not None for operand in weights)
+            first = usual.replace("16", "8") if is_learned else usual
+            self.weight_type = s.pick("weight type", first, *OTHER_WIDTH, *narrow)
             self.symmetric_weights = s.flag("symmetric weights", True)
         if s.opset >= 13 and any(operand.channel_axis is not None for operand in weights):
             self.grain = s.pick("weight scales", "tensor", "channel", "other axis")

@@ -23,6 +23,7 @@ PLAIN_TYPES = (
 )
 QDQ_TYPES = ("qdq-uint8", "qdq-int8", "qdq-uint16", "qdq-int16")
 SCHEMA_TYPE_NAMES = {"float32": "float", "float64": "double"}
+WITH_WEIGHTS = ("Conv", "Gemm", "MatMul", "LayerNormalization", "InstanceNormalization")
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
 USUAL_SIZES, LARGEST_SIZE = 64, 20_000
 LARGEST_CONSTANT = 1 << 22
@@ -114,7 +115,8 @@ class Sketch:
         names = names or _input_types(self.op, self.opset, of_input)
         if qdq and self._quantize and "float32" in names and self.opset >= 10:
             names += QDQ_TYPES
-        chosen = self.pick("type", *names, pivots=("qdq-uint8", "int32"))
+        pivots = ("qdq-uint8", "qdq-uint16" if self.op in WITH_WEIGHTS else "int32")
+        chosen = self.pick("type", *names, pivots=pivots)
         if chosen in QDQ_TYPES:
             self.stored_as, chosen = chosen.removeprefix("qdq-"), "float32"
         self._dtype = chosen

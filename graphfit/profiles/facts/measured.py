@@ -98,6 +98,13 @@ def skips_last_window(node: Node) -> bool:
 
 
 @fact
+def broadcasts_batch(node: Node) -> bool:
+    """Whether both factors of a matrix product have batch axes, and those differ."""
+    left, right = (tensor.dims[:-2] for tensor in node.inputs[:2])
+    return bool(left and right) and left != right
+
+
+@fact
 def gemm_bias(node: Node) -> str:
     """The shape of Gemm's C against the result: "none", "row", "full", "column" or "scalar"."""
     bias = node.input(2)

@@ -8,7 +8,6 @@ from onnx.helper import make_graph, make_node, make_tensor_value_info
 from graphfit.probing.onnx.sketch import Call, Dims, Operand, Sketch, recipe, type_code
 
 ITEM = (2, 4)
-BINARY = ("Add", "Sub", "Mul", "Div", "MatMul")
 Values = Mapping[str, tuple[str, Dims]]
 
 
@@ -24,8 +23,8 @@ def _body(nodes: Sequence[NodeProto], inputs: Values, outputs: Values) -> GraphP
 @recipe("If")
 def branch(s: Sketch) -> Call:
     dtype, count = s.pick("type", "float32", "float16"), s.pick("outputs", 1, 2)
-    op = s.pick("branch operator", "Tanh", "Det", "Softsign", "Relu", "Sigmoid", "Identity", *BINARY)
-    shape, reads = () if op == "Det" else (2, 2), ["captured"] * (1 + (op in BINARY))
+    op = s.pick("branch operator", "Tanh", "Add")
+    shape, reads = (2, 2), ["captured"] * (1 + (op == "Add"))
     branches = {
         side: _body(
             [make_node(op, reads, [f"{side}{index}"]) for index in range(count)],

@@ -13,7 +13,7 @@ LARGEST_ON_ALL_AXES = 16
 
 
 def _per_axis(s: Sketch, name: str, axes: int, *options: int, cap: int) -> list[int]:
-    value = s.size(name, *options, cap=cap)
+    value = s.size(name, *options, cap=cap, pivots=(2,) if name == "dilation" else ())
     places = ("all", "first", "last") if value <= LARGEST_ON_ALL_AXES else ("last", "first")
     where = s.pick(f"{name} on", *places) if value > 1 and axes > 1 else "all"
     chosen = {"all": range(axes), "first": [0], "last": [axes - 1]}[where]
@@ -32,11 +32,11 @@ def window(s: Sketch, transposed: bool = False) -> tuple[Dims, dict[str, Any]]:
     if s.has("dilations"):
         dilations = settings["dilations"] = _per_axis(s, "dilation", axes, 1, 2, 3, cap=LARGEST_STEP)
     modes = ("SAME_UPPER", "SAME_LOWER", "VALID") if s.has("auto_pad") else ()
-    padding = s.pick("padding", "none", "even", "end", "begin", "wide", *modes)
+    padding = s.pick("padding", "zero", "absent", "even", "end", "begin", "wide", *modes)
     if padding in modes:
         settings["auto_pad"] = padding
-    elif padding != "none":
-        amounts = [size - 1 if padding == "wide" else size // 2 for size in kernel]
+    elif padding != "absent":
+        amounts = [{"zero": 0, "wide": size - 1}.get(padding, size // 2) for size in kernel]
         before = [0] * axes if padding == "end" else amounts
         settings["pads"] = before + ([0] * axes if padding == "begin" else amounts)
     if transposed:
@@ -94,7 +94,19 @@ def _output_size(s: Sketch, spatial: Dims, kernel: Dims, settings: dict[str, Any
 def pool(s: Sketch) -> Call:
     shape, settings = window(s)
     if s.has("ceil_mode"):
-        settings["ceil_mode"] = s.pick("ceil_mode", 0, 1, pivots=(1,))
+        rounding = s.pick("rounding", "down", "up", "up, past the end", pivots=("up", "up, past the end"))
+        settings["ceil_mode"] = int(rounding != "down")
+        if rounding == "up, past the end":
+            # Strides as long as the input, so that rounding up starts a second window outside it.
+            require(max(shape[2:]) < LARGEST_STEP)
+            shape = (
+                *shape[:2],
+                *(
+                    max(size, taps + 1)
+                    for size, taps in zip(shape[2:], settings["kernel_shape"], strict=True)
+                ),
+            )
+            settings["strides"] = list(shape[2:])
     settings |= s.options(count_include_pad=(1,), storage_order=(1,), p=(1, 3))
     outputs = s.pick("outputs", 1, 2) if s.has("storage_order") else 1
     return s.call(s.data(shape), outputs=outputs, **settings)

@@ -118,7 +118,7 @@ def where(s: Sketch) -> Call:
 @recipe("Clip")
 def clip(s: Sketch) -> Call:
     data = s.data(s.shape())
-    low, high = s.pick("bounds", (0, 6), (-1, 1), (1, 5), (0, None), (None, 6), (None, None), (3, 1))
+    low, high = s.pick("bounds", (0, 6), (-1, 1), (1, 5), (0, None), (None, 6), (None, None))
     if s.version < 11:
         return s.call(data, **{name: float(v) for name, v in (("min", low), ("max", high)) if v is not None})
     if low is not None and s.dtype.startswith("u"):
