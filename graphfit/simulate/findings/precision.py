@@ -52,9 +52,9 @@ def hidden_conversion(simulation: Simulation) -> Detected:
 def outside_float16(simulation: Simulation) -> Detected:
     """A constant does not fit in float16, in which the device computes.
 
-    Above 65504 it becomes infinite or is clamped: an attention mask of -3.4e38 times 0 is then NaN. Below 3e-8
-    it becomes 0: an epsilon of 1e-12 no longer guards a division. Use -1e4 for masks and at least 1e-6 for
-    epsilons, or rescale the weights. Only the smallest 128 MB of constants are read.
+    Above 65504 it becomes infinite or is clamped: an attention mask of -3.4e38 times 0 is then NaN. Below
+    3e-8 it becomes 0: an epsilon of 1e-12 no longer guards a division. Use -1e4 for masks and at least 1e-6
+    for epsilons, or rescale the weights. Only the smallest 128 MB of constants are read.
     """
     large: dict[Tensor, float] = {}
     small: dict[Tensor, float] = {}

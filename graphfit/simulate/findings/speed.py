@@ -40,9 +40,9 @@ def slower_than_cpu(simulation: Simulation) -> Detected:
 def launch_bound(simulation: Simulation) -> Detected:
     """Starting the many small operators takes longer than their work.
 
-    Each operator has a fixed cost on an accelerator, however small its tensors. Use fused operators, batch the
-    small steps of an unrolled loop, or leave so light a model on the CPU. It is an estimate from the profile's
-    [cost] table, and a compiler that fuses well will do better.
+    Each operator has a fixed cost on an accelerator, however small its tensors. Use fused operators, batch
+    the small steps of an unrolled loop, or leave so light a model on the CPU. It is an estimate from the
+    profile's [cost] table, and a compiler that fuses well will do better.
     """
     launch_ms = simulation.profile.cost.launch_us / 1e3
     work = simulation.estimator.on_accelerator
@@ -67,7 +67,8 @@ def broken_fusion(simulation: Simulation) -> Detected:
     broken: dict[str, list[Node]] = {}
     for step in simulation.index_of:
         if step.op in FUSES and step.attrs.get("fused_activation_function", "NONE") == "NONE":
-            passed, reader = [], step.output.only_consumer
+            passed: list[str] = []
+            reader = step.output.only_consumer
             while reader is not None and {reader.kind, reader.op} & set(REARRANGES) and len(passed) < 4:
                 passed += [] if reader in simulation.plan.inserted else [reader.op_type]
                 reader = reader.output.only_consumer

@@ -63,8 +63,8 @@ def opset_out_of_range(simulation: Simulation) -> Detected:
 def nothing_accelerated(simulation: Simulation) -> Detected:
     """No node runs on the accelerator.
 
-    The model loads and gives right results, all on the CPU, so nothing but its speed shows the fault. The other
-    findings give the causes.
+    The model loads and gives right results, all on the CPU, so nothing but its speed shows the fault. The
+    other findings give the causes.
     """
     if simulation.loads and simulation.cpu and not simulation.groups:
         target = simulation.profile.name

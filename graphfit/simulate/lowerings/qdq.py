@@ -37,8 +37,8 @@ FORMS = {
     **_forms(
         "AveragePool GlobalAveragePool GlobalMaxPool LeakyRelu ReduceMean ReduceMin ReduceMax ReduceProd "
         "ReduceSum Relu Gelu Elu Erf HardSigmoid HardSwish Sigmoid Slice LogSoftmax Softmax Sqrt Atan Asin "
-        "Sin Cos Sign Tanh Exp Log LRN Ceil Floor Round Abs Neg DepthToSpace SpaceToDepth LpNormalization Clip "
-        "Split Pad CumSum Reciprocal com.microsoft.Gelu",
+        "Sin Cos Sign Tanh Exp Log LRN Ceil Floor Round Abs Neg DepthToSpace SpaceToDepth LpNormalization "
+        "Clip Split Pad CumSum Reciprocal com.microsoft.Gelu",
         Form(),
     ),
     **_forms("Add Div Mul Pow Sub PRelu GridSample Concat Max Min", Form(None)),

@@ -25,10 +25,8 @@ SPACE_TO_DEPTH = ([0, 3, 5, 1, 2, 4], [0, 1, 3, 5, 2, 4])
 def _as_one(nodes: list[Node], op: str, context: Context) -> Lowered | None:
     """The chain as one operator from its first input to its last output, if the target takes that."""
     first, last = context.seen(nodes[0]), context.seen(nodes[-1])
-    is_reshape = op == "Reshape"
-    settings, attrs = (
-        (nodes[-1].inputs[1:], {"allowzero": 0}) if is_reshape else ([], {"approximate": "none"})
-    )
+    settings = nodes[-1].inputs[1:] if op == "Reshape" else []
+    attrs: dict[str, object] = {"allowzero": 0} if op == "Reshape" else {"approximate": "none"}
     x = next(index for index, tensor in enumerate(nodes[0].inputs) if not tensor.is_constant)
     seen = like(nodes[-1], op, [first.inputs[x], *settings], last.outputs, attrs)
     if context.support.refusals(seen):
@@ -44,7 +42,8 @@ def group_gelu(erf: Node, context: Context) -> Lowered | None:
     if scale is None or next_node(scale, "Erf") is None or sum(t.is_constant for t in scale.inputs) != 1:
         return None
     x = next(tensor for tensor in scale.inputs if not tensor.is_constant)
-    chain, beside, uses = [scale, erf], [], 0
+    chain, uses = [scale, erf], 0
+    beside: list[Node] = []
     while len(chain) + len(beside) < 5:
         node = next_node(chain[-1], "Add", "Mul")
         if node is None:
