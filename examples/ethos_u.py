@@ -1,10 +1,10 @@
 """Cure the CPU islands of an int8 model for Arm's Ethos-U65, and ask the Vela compiler before and after.
 
-    python examples/ethos_u.py [FOLDER]
+python examples/ethos_u.py [FOLDER]
 
 The model is a small classifier as a quantiser leaves it when it has no int8 recipe for LEAKY_RELU: that runs
-in floats, between DEQUANTIZE and QUANTIZE. Its first convolution also has a stride of 4, which the NPU lacks.
-The weights are seeded noise. Vela's verdict needs `pip install 'graphfit[ethos-u]'`; no hardware is involved.
+in floats, between DEQUANTIZE and QUANTIZE. The weights are seeded noise. Vela's verdict needs `pip install
+'graphfit[ethos-u]'`; no hardware is involved.
 """
 
 import sys

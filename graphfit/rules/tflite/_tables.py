@@ -117,7 +117,8 @@ class Table:
                 ]
                 if node.op in _INEXACT:
                     wide = _INEXACT[node.op](node, *(operand.astype(np.float64) for operand in operands))
-                    result = (wide * (1 + (pending.pop() if pending else 0))).astype(F32)
+                    error = (pending.pop() if pending else 0) * (operands[0] != 0)  # At zero all agree.
+                    result = (wide * (1 + error)).astype(F32)
                 else:
                     result = _EXACT[node.op](node, *operands).astype(node.output.dtype)
                 known[node.output] = result = _activated(
