@@ -41,6 +41,10 @@ class Blocker:
 
     @property
     def message(self) -> str:
+        first = self.steps[0]
+        if self.refusal.is_dynamic_shape and all(tensor.is_static for tensor in first.reads()):
+            cause = f"the size of {first.op_type}'s result is only known at run time"
+            return f"{cause}; {self.refusal.target} needs static shapes"
         if self.refusal.is_dynamic_shape and len(self.ops) > 1:
             return f"tensors have dynamic shapes; {self.refusal.target} needs static shapes"
         others = self.ops[1:] if self.refusal.op else []

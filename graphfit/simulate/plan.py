@@ -35,7 +35,7 @@ class Plan:
         self._copies: dict[Tensor, Tensor] = {}
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
         self._count = 0
-        self._extra: set[Node] = set()  # Steps whose nodes another step has already counted.
+        self.glue: set[Node] = set()  # Steps that only serve another, which has the user's nodes' work.
         self.graphs = [self._copy_graph(graph, None) for graph in model.graphs]
         for name in profile.runtime.lowerings:
             lowering = LOWERINGS.named(name, profile, "runtime.lowerings")
@@ -51,7 +51,7 @@ class Plan:
 
     def macs(self, step: Node) -> int | None:
         """Those of the user's nodes in the step; None if they depend on a dynamic size."""
-        if step in self._extra:
+        if step in self.glue:
             return 0
         nodes = [step] if step in self.late else self.listed[step] + self.absorbed.get(step, [])
         try:
@@ -170,7 +170,7 @@ class Plan:
                 (step for step in change.into if step.op not in ("Reshape", "Transpose")), change.into[0]
             )
             self.absorbed[main] = absorbed + members[len(listed) :]
-            self._extra.update(step for step in change.into if step is not main)
+            self.glue.update(step for step in change.into if step is not main)
         for step in change.shared:
             self.remove_if_unread(step)
         pending = list(change.unread)
@@ -186,7 +186,7 @@ class Plan:
         step.name, step.order = origin.name, order
         self._add(step, [origin])
         self.inserted.add(step)
-        self._extra.add(step)
+        self.glue.add(step)
 
     def rewire(self, step: Node, index: int, tensor: Tensor) -> None:
         old, step.inputs[index] = step.inputs[index], tensor

@@ -41,6 +41,11 @@ CASES = {
         "hold 2 partitions",
         (parse(BRANCHES % "always", {"always": np.array([True])}), ""),
     ),
+    "GF207": (
+        (chain("Conv Relu Conv Relu Conv"), "partitioning.stop_ops = ['Relu']"),
+        "67% of the MACs",
+        (chain("Conv Conv Relu Conv"), "partitioning.stop_ops = ['Relu']"),
+    ),
     "GF301": ((chain("Conv Sinh Conv"), ""), "estimated", (chain("Conv Sinh Conv", BIG), "")),
     "GF302": ((chain("Tanh " * 120), ""), "120 of", (chain("Tanh " * 120, BIG), "")),
     "GF303": (
@@ -115,3 +120,16 @@ def test_types_that_may_not_be_at_a_partitions_edge(check, tensor, code):
         False,
         True,
     ]
+
+
+def test_a_size_that_depends_on_the_data_is_traced_to_its_operator():
+    model = parse("(float[4] x) => (int64[1,N] y) { a = Relu(x) b = NonZero(a) y = Abs(b) }")
+    (finding,) = found(run(model, f"ops.NonZero = {{}}\n{STATIC}"), "GF103")
+    assert "the size of NonZero's result" in finding.message and finding.nodes == ("b", "y")
+
+
+def test_the_runtimes_own_reshapes_break_no_fusion():
+    text = "(float[1,3,4] x) => (float[1,3,4] y) { a = MatMul(x, w) b = Add(a, c) y = Relu(b) }"
+    assert not found(
+        run(parse(text, {"w": np.ones((4, 4), np.float32), "c": np.ones(4, np.float32)})), "GF303"
+    )

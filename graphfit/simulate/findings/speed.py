@@ -70,7 +70,7 @@ def broken_fusion(simulation: Simulation) -> Detected:
             passed: list[str] = []
             reader = step.output.only_consumer
             while reader is not None and {reader.kind, reader.op} & set(REARRANGES) and len(passed) < 4:
-                passed += [] if reader in simulation.plan.inserted else [reader.op_type]
+                passed += [] if reader in simulation.plan.glue else [reader.op_type]
                 reader = reader.output.only_consumer
             if reader is None or reader.op not in FUSED or len(simulation.plan.listed[reader]) > 1:
                 continue

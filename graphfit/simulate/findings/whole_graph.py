@@ -69,3 +69,15 @@ def nothing_accelerated(simulation: Simulation) -> Detected:
     if simulation.loads and simulation.cpu and not simulation.groups:
         target = simulation.profile.name
         yield f"nothing runs on {target}: the whole model stays on the CPU", ()
+
+
+@detector("GF207", "warning")
+def mostly_on_cpu(simulation: Simulation) -> Detected:
+    """The accelerator gets a partition, but most of the arithmetic stays on the CPU.
+
+    A head or tail that holds the convolutions is no small matter: the model gains little from the device. The
+    blocker with the largest gain is the one to remove.
+    """
+    share = simulation.mac_share
+    if simulation.loads and simulation.groups and share is not None and share < 0.5:
+        yield f"{1 - share:.0%} of the MACs stay on the CPU", ()
