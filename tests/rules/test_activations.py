@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from graphfit.formats import load
 from tests.rules.numerics import EXTREMES, axis_of, elementwise, rewritten, run, run_in_float16, shape, single
 from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing
 
@@ -172,6 +173,25 @@ def hard_gate(s, divisor=6):
     if s.random() < 0.5:
         return apply(s, "Div", apply(s, "Mul", x, clipped), divisor)
     return apply(s, "Mul", x, apply(s, "Mul", clipped, 1 / divisor))
+
+
+def test_a_hard_gate_is_always_the_first_factor():
+    def is_gate_first(applied):
+        products = [node for node in load(applied.model).walk() if node.op == "Mul"]
+        return all(node.inputs[0].made_by("HardSigmoid") for node in products)
+
+    def gated(s):
+        x = s.input(*shape(s))
+        return s.op("Mul", x, s.op("HardSigmoid", x))
+
+    def spelled_out(s):
+        x = s.input(9)
+        return apply(s, "Div", apply(s, "Mul", x, clip(s, apply(s, "Add", x, 3), 0, 6)), 6)
+
+    holds("gate-first", gated, then=is_gate_first)
+    holds("fuse-hard-sigmoid", spelled_out, then=is_gate_first)
+    assert is_gate_first(applied_once("decompose-hard-swish", single("HardSwish", [9])))
+    assert declines("gate-first", rewritten(single("HardSwish", [9]), "decompose-hard-swish"))
 
 
 def test_hard_activations_fuse():

@@ -54,7 +54,7 @@ def fuse_hard_sigmoid(clip: Node, build: Builder) -> Proposal:
         if result := _result(clip, x, {(0, 1): 1 / top}):
             return Replace({result: gate})
         if result := _result(clip, x, {(1, 1): 1 / top}):
-            return Replace({result: build.op("Mul", x, gate)})
+            return Replace({result: build.op("Mul", gate, x)})  # In the order of `gate-first`.
     return None
 
 

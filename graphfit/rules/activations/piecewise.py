@@ -11,9 +11,20 @@ from graphfit.rules._terms import BOTH_FORMATS, Term
 
 @rule("decompose-hard-swish", root="HardSwish", cures_only=True)
 def decompose_hard_swish(node: Node, build: Builder) -> Proposal:
-    """Write HardSwish as x * HardSigmoid(x), with a slope of 1/6."""
+    """Write HardSwish as HardSigmoid(x) * x, with a slope of 1/6."""
     x = Term.of(node, build)
-    return (x * x.op("HardSigmoid", alpha=1 / 6, beta=0.5)).tensor
+    return (x.op("HardSigmoid", alpha=1 / 6, beta=0.5) * x).tensor
+
+
+@rule("gate-first", root="Mul", cures_only=True)
+def gate_first(node: Node, build: Builder) -> Proposal:
+    """Write x * HardSigmoid(x) as HardSigmoid(x) * x.
+
+    A compiler that fuses the pair into HardSwish may take the wrong operand for x in the other order.
+    """
+    x, gate = node.inputs
+    made = gate.made_by("HardSigmoid")
+    return build.op("Mul", gate, x) if made and made.inputs[0] is x else None
 
 
 @rule("decompose-hard-sigmoid", root="HardSigmoid", cures_only=True)
