@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphfit.errors import GraphfitError, InputError, ToolchainError
 
 if TYPE_CHECKING:
+    from graphfit.benchmarking.result import BenchResult
     from graphfit.commands.bench import bench
     from graphfit.commands.diff import diff
     from graphfit.commands.explain import explain
@@ -21,22 +22,27 @@ if TYPE_CHECKING:
     from graphfit.commands.setup import setup
     from graphfit.commands.targets import targets
     from graphfit.commands.validate import validate
+    from graphfit.evidence.result import InspectResult
     from graphfit.fixing.result import FixResult
     from graphfit.linting.result import LintReport, LintResult
     from graphfit.preprocessing.frame_settings import FrameSettings
     from graphfit.preprocessing.settings import Preprocessing
+    from graphfit.validation.result import ValidateResult
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BenchResult",
     "FixResult",
     "FrameSettings",
     "GraphfitError",
     "InputError",
+    "InspectResult",
     "LintReport",
     "LintResult",
     "Preprocessing",
     "ToolchainError",
+    "ValidateResult",
     "bench",
     "diff",
     "explain",
@@ -52,6 +58,9 @@ __all__ = [
 ]
 
 _CLASS_HOMES = {
+    "BenchResult": "benchmarking.result",
+    "InspectResult": "evidence.result",
+    "ValidateResult": "validation.result",
     "FixResult": "fixing.result",
     "FrameSettings": "preprocessing.frame_settings",
     "LintReport": "linting.result",

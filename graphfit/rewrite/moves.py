@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +17,9 @@ LOOK_AHEAD = 3
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
 STEPS_PER_MOVE = 300
 STEPS_PER_NEW_NODE = 6
+COSTLY_STEPS = 8
+LARGE_REGION = 32
+FAILURES_PER_CASE = 2
 # Rules build tables as long as an axis, or as large as a result. No edge device holds such a tensor anyway.
 LONGEST_AXIS = 2**24
 MOST_ELEMENTS = 2**30
@@ -35,11 +38,14 @@ class Mover:
         self.steps: list[Step] = []
         self.skips: dict[Node, dict[str, str]] = defaultdict(dict)  # Why rules passed a refused node by.
         self.crashes: dict[str, str] = {}
+        # A rule that rewrites a region proposes the same from each of its nodes. By rule and depth.
+        self.tried_regions: dict[tuple[str, int], set[Node]] = defaultdict(set)
         self.approximate = False
         dialect = editor.model.dialect
         self._rules = [r for r in rules if dialect.format in r.formats and r.min_opset <= dialect.opset]
         self._by_root: dict[tuple[str, str], list[Rule]] = {}
-        self._budget = 0
+        self._budget = self._steps_tried = 0
+        self._failures: dict[Hashable, set[Node]] = {}
 
     def improve(self, node: Node, depth: int) -> list[Node] | None:
         """Make the move at `node` that lowers the cost most, and return the nodes that it touched.
@@ -48,8 +54,24 @@ class Mover:
         """
         if not node.is_constant and any(map(_is_enormous, (*node.inputs, *node.outputs))):
             return None
-        self._budget = STEPS_PER_MOVE
-        return self._best_move(node, depth, None, is_first=True)
+        case = self._case(node) if depth and self._is_near_refusal(node) else None
+        failures = self._failures.get(case, ())
+        if node in failures or len(failures) >= FAILURES_PER_CASE:
+            depth = 0
+        self._budget, self._steps_tried = STEPS_PER_MOVE, 0
+        touched = self._best_move(node, depth, None, is_first=True)
+        if touched is None and case is not None and self._steps_tried >= COSTLY_STEPS:
+            self._failures.setdefault(case, set()).add(node)
+        return touched
+
+    def _case(self, node: Node) -> Hashable:
+        """What a move mostly depends on. Layers repeat, and a long search that failed on some fails on all."""
+        operands = tuple(
+            (t.dtype, t.shape, t.is_constant, t.array().tobytes() if _is_setting(t) else None)
+            for t in node.inputs
+        )
+        around = tuple((other.op, self.ledger.penalty(other)) for other in surroundings([node], 2))
+        return repr(node.attrs), operands, around, self.approximate
 
     def _rules_for(self, node: Node) -> list[Rule]:
         key = node.op, node.kind
@@ -75,12 +97,15 @@ class Mover:
             is_cure = rule.cures_only or rule.kind is not Kind.EXACT
             if (is_cure and not may_cure) or (rule.kind is not Kind.EXACT and not self.approximate):
                 continue
-            change = self._step(rule, node, is_first)
+            tried = self.tried_regions[rule.name, depth]
+            change = None if node in tried else self._step(rule, node, is_first)
             if change is None:
                 continue
+            region = change.removed if len(change.removed) >= LARGE_REGION else ()
             # A follow-up must build on the move, or a needless step could ride on an unrelated gain.
             if must_remove is not None and must_remove.isdisjoint(change.removed):
                 journal.seek(start)
+                tried.update(region)
                 continue
             touched = [*change.added, *change.altered]
             if depth > 0 and change.added:
@@ -88,7 +113,9 @@ class Mover:
             cost = self.ledger.total
             pays = cost.penalty < before.penalty if is_cure else cost < before
             steps = journal.take_back(start)
-            if pays and (best is None or cost < best[0]):
+            if not pays:
+                tried.update(region)
+            elif best is None or cost < best[0]:
                 best = cost, steps, touched
         if best is None:
             return None
@@ -107,7 +134,8 @@ class Mover:
             if isinstance(outcome, Skip) and is_first and self.ledger.penalty(node):
                 self.skips[node][rule.name] = outcome.reason
             return None
-        self._budget += STEPS_PER_NEW_NODE * len(outcome.added) if is_first else -1
+        self._budget += STEPS_PER_NEW_NODE * len(outcome.added) if is_first else -1 - len(outcome.added) // 2
+        self._steps_tried += 1
         self.ledger.record(outcome)
         journal = self.editor.journal
         step = Step(rule, node.name, journal.position + 1)
@@ -128,6 +156,10 @@ class Mover:
                 pending += reversed(moved)
                 touched += moved
         return touched
+
+
+def _is_setting(tensor: Tensor) -> bool:
+    return tensor.is_stored and not tensor.is_float and tensor.rank == 1 and tensor.size <= 8
 
 
 def _is_enormous(tensor: Tensor) -> bool:

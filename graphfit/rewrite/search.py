@@ -84,6 +84,7 @@ class Search:
         journal, before, cost = self.editor.journal, self.standing, self.ledger.total
         start = journal.position
         nodes = in_working_order(list(self.editor.model.walk()))
+        self.mover.tried_regions.clear()
         self._sweep(nodes, depth, spreads=True)
         if journal.position == start:
             return False
