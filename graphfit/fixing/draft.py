@@ -27,12 +27,15 @@ class Applied:
 
 
 class Draft:
-    def __init__(self, model: Model, request: Request, left_out: Collection[str], converted: bool = False):
+    def __init__(
+        self, model: Model, request: Request, left_out: Collection[str], converted: bool, keeps_rounding: bool
+    ):
         self.model, self.editor, self.is_converted = model, Editor(model), converted
         self.interface = change_interface(self.editor, request)
         self.changes = self.interface.changes
         self.rules = [rule for rule in request.rules if rule.name not in left_out]
         self.search = Search(self.editor, request.profiles, self.rules)
+        self.search.mover.keeps_rounding = keeps_rounding
         self.search.run()
         self.steps: list[Step] = list(self.search.steps)
         self.cut = None

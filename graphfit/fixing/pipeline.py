@@ -18,12 +18,16 @@ from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.validation import Comparison
 
+# A difference within either of these is float32's rounding, grown on its way through the model.
+ROUNDING_SHARE = 1e-3
+ROUNDING_ABSOLUTE = 5e-7
+
 
 @dataclass(frozen=True)
 class LeftOut:
     rule: str
     reason: str
-    is_fault: bool  # False for an approximation that was merely too coarse.
+    is_fault: bool  # False if the rule is right, but too coarse or rounds too differently for this model.
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Pipeline:
         self._source, self._given, self._name, self._request = source, given, given.name, request
         self._path, self._reserved = path, reserved
         self._outcome = Outcome()
+        self._keeps_rounding = False
 
     def run(self, meanwhile: Callable[[], object]) -> Outcome:
         """`meanwhile` is called whenever there is only a child process to wait for."""
@@ -53,7 +58,7 @@ class Pipeline:
         with Verifier(self._source, self._given, model, self._request) as self._verifier:
             self._verifier.meanwhile = meanwhile
             self._outcome.notes += self._verifier.warnings
-            # Each pass leaves one more rule out, so this ends.
+            # Each pass gives something more up, so this ends.
             while not self._finish(self._best_draft(model)):
                 model = load(self._source, self._request.shapes, self._name)
         return self._outcome
@@ -61,7 +66,9 @@ class Pipeline:
     def _draft(self, model: Model, converted: bool = False) -> Draft:
         model.reserved_names = self._reserved
         left_out = self._outcome.left_out
-        draft = Draft(model, self._request, {entry.rule for entry in left_out}, converted)
+        draft = Draft(
+            model, self._request, {entry.rule for entry in left_out}, converted, self._keeps_rounding
+        )
         left_out += [
             LeftOut(rule, f"it raised {why}", True) for rule, why in draft.search.mover.crashes.items()
         ]
@@ -93,6 +100,9 @@ class Pipeline:
         for steps in stages:
             comparison = self._check(draft, steps)
             if not self._passes(comparison, draft, steps):
+                is_exact = steps <= draft.exact_steps
+                if is_exact and _is_rounding(comparison) and not self._keeps_rounding:
+                    return self._spare_arithmetic()
                 return self._blame(draft, steps, comparison)
         if comparison.status == "unverified" and not self._request.allow_unverified:
             return self._withhold(f"{comparison.reason}; --unverified writes the rewrites all the same")
@@ -123,6 +133,13 @@ class Pipeline:
             return comparison.relative_error <= self._request.max_error
         return comparison.status in ("same", "unverified")
 
+    def _spare_arithmetic(self) -> bool:
+        self._keeps_rounding = True
+        self._outcome.notes.append(
+            "the outputs are sensitive to rounding, so arithmetic is rewritten only where the target refuses it"
+        )
+        return False
+
     def _blame(self, draft: Draft, failing: int, comparison: Comparison) -> bool:
         """Bisect the steps for the first after which the check fails."""
         results = {failing: comparison}
@@ -145,7 +162,7 @@ class Pipeline:
             self._outcome.left_out.append(LeftOut(step.rule.name, reason, False))
         else:
             self._outcome.left_out.append(
-                LeftOut(step.rule.name, f"after it, at {step.node}, {found.reason}", True)
+                LeftOut(step.rule.name, f"after it, at {step.node}, {found.reason}", not _is_rounding(found))
             )
         return False
 
@@ -174,3 +191,10 @@ class Pipeline:
         else:
             shutil.copyfile(self._source, self._path)
         return [self._path]
+
+
+def _is_rounding(comparison: Comparison) -> bool:
+    return comparison.status == "different" and all(
+        not error.mismatch and (error.relative <= ROUNDING_SHARE or error.max_abs <= ROUNDING_ABSOLUTE)
+        for error in comparison.outputs
+    )

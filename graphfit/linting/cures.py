@@ -16,6 +16,7 @@ from graphfit.simulate import Finding, Judge, Simulation
 from graphfit.simulate.blockers import Blocker
 
 MOST_TRIED = 24
+MOST_NODES_BUILT = 600
 # A rule may read a node's weights, and lint must stay light.
 LARGEST_WEIGHT_BYTES = 2**24
 DYNAMIC_INPUT = "GF203"
@@ -68,6 +69,7 @@ class _CureFinder:
         if node not in node.graph.members:
             return None  # It is in a function's body.
         mover.ledger.recount(surroundings([node], LOOK_AHEAD))
+        mover.allowance = MOST_NODES_BUILT
         penalty, journal = mover.ledger.total.penalty, mover.editor.journal
         for mover.approximate in (False, True):
             for root in surroundings([node], 1):

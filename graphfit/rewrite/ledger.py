@@ -37,6 +37,7 @@ class Ledger:
     def __init__(self, editor: Editor, judges: Sequence[Judge]) -> None:
         self._editor, self._judges = editor, judges
         self._entries: dict[Node | Tensor, Cost] = {}
+        self._needs_static: dict[Node, bool] = {}
         self.total = FREE
 
     def recount(self, nodes: Iterable[Node] | None = None) -> None:
@@ -69,6 +70,17 @@ class Ledger:
 
     def penalty(self, node: Node) -> int:
         return self._entries.get(node, FREE).penalty
+
+    def is_curable(self, node: Node) -> bool:
+        """Refused, and not for a dynamic input, which no rewrite of the node itself can make static."""
+        if not self.penalty(node):
+            return False
+        if node.subgraphs or all(tensor.is_static for tensor in node.inputs if tensor):
+            return True
+        if node not in self._needs_static:
+            refusals = (refusal for judge in self._judges for refusal in judge.refusals(node))
+            self._needs_static[node] = any(refusal.is_dynamic_shape for refusal in refusals)
+        return not self._needs_static[node] or any(tensor.dtype is None for tensor in node.inputs if tensor)
 
     def accepts(self, node: Node) -> bool:
         return not self._penalty(node)

@@ -23,6 +23,7 @@ FAILURES_PER_CASE = 2
 # Rules build tables as long as an axis, or as large as a result. No edge device holds such a tensor anyway.
 LONGEST_AXIS = 2**24
 MOST_ELEMENTS = 2**30
+ONLY_MOVE_DATA = ("Identity", "Reshape", "Transpose", "Slice", "Concat", "Pad", "Split")
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,11 @@ class Mover:
         self.steps: list[Step] = []
         self.skips: dict[Node, dict[str, str]] = defaultdict(dict)  # Why rules passed a refused node by.
         self.crashes: dict[str, str] = {}
-        # A rule that rewrites a region proposes the same from each of its nodes. By rule and depth.
-        self.tried_regions: dict[tuple[str, int], set[Node]] = defaultdict(set)
+        # A rule that rewrites a region proposes the same from each of its nodes.
+        self.tried_regions: dict[tuple[str, bool], set[Node]] = defaultdict(set)
         self.approximate = False
+        self.keeps_rounding = False  # Whether to change arithmetic only where that cures something.
+        self.allowance = math.inf  # How many more nodes may be built, in all.
         dialect = editor.model.dialect
         self._rules = [r for r in rules if dialect.format in r.formats and r.min_opset <= dialect.opset]
         self._by_root: dict[tuple[str, str], list[Rule]] = {}
@@ -65,7 +68,7 @@ class Mover:
         return touched
 
     def _case(self, node: Node) -> Hashable:
-        """What a move mostly depends on. Layers repeat, and a long search that failed on some fails on all."""
+        """What a move mostly depends on: layers repeat, and a search that failed on some fails on all."""
         operands = tuple(
             (t.dtype, t.shape, t.is_constant, t.array().tobytes() if _is_setting(t) else None)
             for t in node.inputs
@@ -81,10 +84,7 @@ class Mover:
         return self._by_root[key]
 
     def _is_near_refusal(self, node: Node) -> bool:
-        penalty = self.ledger.penalty
-        return bool(self.ledger.total.penalty) and (
-            bool(penalty(node)) or any(map(penalty, neighbours(node)))
-        )
+        return bool(self.ledger.total.penalty) and any(map(self.ledger.is_curable, (node, *neighbours(node))))
 
     def _best_move(
         self, node: Node, depth: int, must_remove: set[Node] | None, is_first: bool = False
@@ -97,24 +97,16 @@ class Mover:
             is_cure = rule.cures_only or rule.kind is not Kind.EXACT
             if (is_cure and not may_cure) or (rule.kind is not Kind.EXACT and not self.approximate):
                 continue
-            tried = self.tried_regions[rule.name, depth]
-            change = None if node in tried else self._step(rule, node, is_first)
+            tried = self.tried_regions[rule.name, is_first]
+            change = None if node in tried else self._attempt(rule, node, is_first)
             if change is None:
                 continue
-            region = change.removed if len(change.removed) >= LARGE_REGION else ()
-            # A follow-up must build on the move, or a needless step could ride on an unrelated gain.
-            if must_remove is not None and must_remove.isdisjoint(change.removed):
-                journal.seek(start)
-                tried.update(region)
-                continue
-            touched = [*change.added, *change.altered]
-            if depth > 0 and change.added:
-                touched += self._follow_up(change, depth - 1)
+            touched = self._pursue(rule, node, change, depth, must_remove)
             cost = self.ledger.total
-            pays = cost.penalty < before.penalty if is_cure else cost < before
             steps = journal.take_back(start)
-            if not pays:
-                tried.update(region)
+            if touched is None or not (cost.penalty < before.penalty if is_cure else cost < before):
+                if len(change.removed) >= LARGE_REGION:
+                    tried.update(surroundings([node, *change.removed], 1))
             elif best is None or cost < best[0]:
                 best = cost, steps, touched
         if best is None:
@@ -122,8 +114,8 @@ class Mover:
         journal.replay(best[1])
         return best[2]
 
-    def _step(self, rule: Rule, node: Node, is_first: bool) -> Change | None:
-        if rule.name in self.crashes or self._budget <= 0:
+    def _attempt(self, rule: Rule, node: Node, is_first: bool) -> Change | None:
+        if rule.name in self.crashes or self._budget <= 0 or self.allowance <= 0:
             return None
         try:
             outcome = attempt(rule, node, self.editor, self.ledger.accepts)
@@ -134,13 +126,30 @@ class Mover:
             if isinstance(outcome, Skip) and is_first and self.ledger.penalty(node):
                 self.skips[node][rule.name] = outcome.reason
             return None
-        self._budget += STEPS_PER_NEW_NODE * len(outcome.added) if is_first else -1 - len(outcome.added) // 2
+        added = len(outcome.added)
+        self._budget += STEPS_PER_NEW_NODE * added if is_first else -1 - added // 2
+        self.allowance -= 1 + added
         self._steps_tried += 1
-        self.ledger.record(outcome)
-        journal = self.editor.journal
-        step = Step(rule, node.name, journal.position + 1)
-        journal.do(partial(self.steps.append, step), self.steps.pop)
         return outcome
+
+    def _pursue(
+        self, rule: Rule, node: Node, change: Change, depth: int, must_remove: set[Node] | None
+    ) -> list[Node] | None:
+        """Enter a step and follow it up. Returns the nodes touched, or None if it is off the point."""
+        # A follow-up must build on the move, or a needless step could ride on an unrelated gain.
+        if must_remove is not None and must_remove.isdisjoint(change.removed):
+            return None
+        removes_refusal = any(map(self.ledger.penalty, (node, *change.removed)))
+        is_optional = self.keeps_rounding and node.source is not None and _may_round_differently(change)
+        if (rule.cures_only or is_optional) and not removes_refusal:
+            if not any(map(self.ledger.penalty, change.altered)):
+                return None
+            depth = min(depth, 1)
+        self.ledger.record(change)
+        journal = self.editor.journal
+        journal.do(partial(self.steps.append, Step(rule, node.name, journal.position + 1)), self.steps.pop)
+        touched = [*change.added, *change.altered]
+        return touched + self._follow_up(change, depth - 1) if depth > 0 and change.added else touched
 
     def _follow_up(self, change: Change, depth: int) -> list[Node]:
         made, touched = set(change.added), []
@@ -156,6 +165,10 @@ class Mover:
                 pending += reversed(moved)
                 touched += moved
         return touched
+
+
+def _may_round_differently(change: Change) -> bool:
+    return any(node.kind not in ONLY_MOVE_DATA and node.output.is_float for node in change.added)
 
 
 def _is_setting(tensor: Tensor) -> bool:

@@ -163,3 +163,16 @@ def test_random_graphs_keep_their_results_and_a_second_fix_changes_nothing(seed)
     assert_same(model, result.model, ranges=[(-1, 1), (-3, 3)])
     assert result.after.partitions <= result.before.partitions or not result.before.partitions
     assert graphfit.fix(result.model, target).applied == ()
+
+
+def test_a_model_that_amplifies_rounding_keeps_its_arithmetic_and_is_still_cured(tmp_path):
+    @rule("slightly-off", root="Mul")
+    def slightly_off(node, build):
+        inner = node.inputs[0].made_by("Mul")
+        return inner and build.op("Mul", inner.inputs[0], 4.002)
+
+    text = "(float[64] x) => (float[64] y) { a = Mul(x, two) b = Mul(a, two) c = Neg(b) y = Relu(c) }"
+    target = toy_target(tmp_path, "Mul Sub Relu")
+    result = graphfit.fix(parse(text, {"two": np.float32(2)}), target, **only(slightly_off, neg_as_sub))
+    assert (applied(result), result.left_out, result.ok) == ({"neg-as-sub": 1}, (), True)
+    assert "sensitive to rounding" in result.notes[0]

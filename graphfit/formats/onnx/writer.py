@@ -119,6 +119,9 @@ class _GraphWriter:
         value = ValueInfoProto()
         value.CopyFrom(declared)
         value.name = tensor.name
+        for dim in value.type.tensor_type.shape.dim if not tensor.is_input else ():
+            if dim.dim_value < 0:
+                dim.Clear()  # It means unknown, and ONNX would hold it against a size that it can now infer.
         if not self.is_frozen or tensor.graph.parent or tensor.dtype is None or tensor.shape is None:
             return value
         shape = read_type(value.type)[1]
