@@ -1,4 +1,4 @@
-"""Each case states a toolchain's verdict. The simulator must give it, and so must the toolchain if it is here."""
+"""Each case states a verdict. The simulator must give it, and so must the toolchain if it is installed."""
 
 import io
 from contextlib import ExitStack
@@ -125,6 +125,42 @@ def shape_chain():
     y = taken(b, x)
     batch = b.op("STRIDED_SLICE", b.op("SHAPE", y), begin=[0], end=[1], strides=[1], shrink_axis_mask=1)
     return b.to_bytes(taken(b, b.op("RESHAPE", y, b.op("PACK", batch, np.int32(256), axis=0))))
+
+
+def computed_sizes(b, x, factors):
+    """The last sizes of `x` but one, or all four, each times a factor."""
+    first = (4 - len(factors)) // 2
+    sizes = b.op("STRIDED_SLICE", b.op("SHAPE", x), begin=[first], end=[4 - first], strides=[1])
+    return b.op("MUL", sizes, np.array(factors, np.int32))
+
+
+@case(ethos_u65=(1, []), webgpu=(1, ["ADD", "RESIZE_NEAREST_NEIGHBOR", "SHAPE"]))
+def shape_chain_of_a_resize():
+    b, x = start()
+    y = taken(b, x)
+    return b.to_bytes(b.op("RESIZE_NEAREST_NEIGHBOR", y, computed_sizes(b, y, [2, 2])))
+
+
+@case(ethos_u65=(2, ["SHAPE", "STRIDED_SLICE"]), webgpu=REFUSED)
+def shape_chain_of_a_transposed_convolution():
+    b, x = start()
+    y, weights = taken(b, x), b.constant(np.ones((4, 3, 3, 4)), "int8", scaled(0.01))
+    shape = computed_sizes(b, y, [1, 2, 2, 1])
+    return b.to_bytes(b.op("TRANSPOSE_CONV", shape, weights, y, stride_h=2, stride_w=2, quantization=SCALE))
+
+
+@case(xnnpack=(2, ["IF"]), ethos_u65=(2, ["IF"]), qnn_htp=(2, ["IF"]))
+def control_flow():
+    def branch():
+        inner, given = start()
+        return inner.graph(taken(inner, given))
+
+    b, x = start()
+    bodies, flag = {"then": branch(), "else": branch()}, b.constant([True])
+    y = b.op(
+        "IF", flag, taken(b, x), subgraphs=bodies, dtype="int8", result_shape=x.shape, quantization=SCALE
+    )
+    return b.to_bytes(taken(b, y))
 
 
 @case(ethos_u65=(1, []))

@@ -9,7 +9,7 @@ Costs = dict[str, float]
 GENERAL: Costs = {
     "quantized": 0.85,
     "DATA.type": 0.8,
-    "activations.rank": 0.88,
+    "data_ranks": 0.88,
     "tensors.rank": 0.9,
     "DATA.rank": 0.95,
     "output0.type": 1.0,
@@ -59,7 +59,7 @@ BROADCAST |= {
 }
 RESCALE: Costs = {"log2_rescale": 1.3}
 RESIZE: Costs = {
-    "upscale": 1.0,
+    "upscale": 0.7,
     "power_of_two_scales": 1.3,
     "shrinks": 1.3,
     "resize_scale[1:3].uniform": 1.8,
@@ -130,4 +130,6 @@ def facts_of(op: str) -> Costs:
     costs |= {name: 1.0 for name in options if name not in RESTATED}
     if "axis" in (*options, *(names or ())):
         costs |= AXES
+    if op in RESIZES:  # Their sizes matter only through the factors.
+        costs = {name: cost for name, cost in costs.items() if ".shape" not in name or name.endswith("[0]")}
     return costs | SPECIAL.get(op, {})

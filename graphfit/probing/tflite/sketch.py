@@ -26,6 +26,7 @@ ON_REALS = (
     *("LOCAL_RESPONSE_NORMALIZATION", "LOGISTIC", "LOG_SOFTMAX", "PRELU", "RELU", "RELU6", "RELU_0_TO_1"),
     *("RELU_N1_TO_1", "RESIZE_BILINEAR", "ROUND", "RSQRT", "SIN", "SOFTMAX", "SQRT", "TANH"),
 )
+COMMON_IN_UINT8 = ("ADD", "CONCATENATION", "CONV_2D", "DEPTHWISE_CONV_2D", "MUL", "QUANTIZE", "SUB")
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH")
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
 LARGEST_SIZE = 5000
@@ -53,7 +54,7 @@ class Call:
 
 
 def _types_of(op: str) -> tuple[str, ...]:
-    """Many kernels check a type only when they run, and compilers crash or hang on one that makes no sense."""
+    """Many kernels check a type only as they run, and compilers crash or hang on a senseless one."""
     if op in UNSCALED:
         return TYPES
     if op in ("EQUAL", "NOT_EQUAL"):
@@ -85,7 +86,8 @@ class Sketch:
     def use_types(self, *names: str) -> str:
         names = names or _types_of(self.op)
         ordered = sorted(names, key=lambda name: name != self._habits.usual_type or names[0] != "float32")
-        self._type = self.pick("type", *ordered, pivots=("int8", "int16", "int32"))
+        pivots = ("int8", "int16", "int32", *(("uint8",) if self.op in COMMON_IN_UINT8 else ()))
+        self._type = self.pick("type", *ordered, pivots=pivots)
         return self._type
 
     @property

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from graphfit.formats.tflite.operators import data_index
+from graphfit.formats.tflite.operators import INPUT_NAMES, data_index
 from graphfit.graph import Node, Tensor
 from graphfit.profiles.facts import fact
 from graphfit.profiles.facts.windows import kernel
@@ -30,6 +30,14 @@ def _exponent(ratio: float) -> int:
 def has_variable_input(node: Node) -> bool:
     """Whether any input is not a constant."""
     return any(tensor and not tensor.is_constant for tensor in node.inputs)
+
+
+@fact
+def data_ranks(node: Node) -> list[int]:
+    """The ranks of the outputs and of the inputs that carry data: no constants, weights or settings."""
+    is_named = node.op in INPUT_NAMES and node.op not in ("PRELU", "SELECT", "SELECT_V2", "BATCH_MATMUL")
+    inputs = [_data(node)] if is_named else node.inputs
+    return [tensor.rank for tensor in (*inputs, *node.outputs) if tensor and not tensor.is_constant]
 
 
 @fact

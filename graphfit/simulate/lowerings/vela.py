@@ -14,8 +14,8 @@ from graphfit.simulate.lowerings.litert import decided
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
 
-# Vela takes these operators' shapes from their outputs, and never reads the input at this position.
-UNREAD_SHAPES = {"RESHAPE": 1, "EXPAND_DIMS": 1, "TRANSPOSE_CONV": 0, **dict.fromkeys(RESIZES, 1)}
+# Vela takes these operators' shapes from their outputs, and never reads their second input.
+SIZED_BY_OUTPUT = ("RESHAPE", "EXPAND_DIMS", *RESIZES)
 SHAPE_ARITHMETIC = (
     *("SHAPE", "STRIDED_SLICE", "SLICE", "PACK", "UNPACK", "CONCATENATION", "GATHER", "CAST", "RESHAPE"),
     *("ADD", "SUB", "MUL", "FLOOR_DIV", "REDUCE_PROD", "SPLIT", "SPLIT_V", "EXPAND_DIMS", "SQUEEZE"),
@@ -47,11 +47,10 @@ def dynamic_batch(node: Node, context: Context) -> Lowered | None:
     return decided(node, _refusals(node, context))
 
 
-@lowering("vela-shape-chains", roots=list(UNREAD_SHAPES), members=SHAPE_ARITHMETIC, reach=LONGEST_CHAIN)
+@lowering("vela-shape-chains", roots=SIZED_BY_OUTPUT, members=SHAPE_ARITHMETIC, reach=LONGEST_CHAIN)
 def shape_chains(node: Node, context: Context) -> Lowered | None:
     """The operators that compute the shape for one that the NPU takes are left with no reader, and go."""
-    place = UNREAD_SHAPES[node.op]
-    shape = node.input(place)
+    shape = node.input(1)
     if shape is None or shape.producer is None or _refusals(node, context):
         return None
     chain = {shape.producer: None}
@@ -59,11 +58,12 @@ def shape_chains(node: Node, context: Context) -> Lowered | None:
         makers = [t.producer for t in link.inputs if t.producer and link.op != "SHAPE"]
         pending += [maker for maker in makers if maker.op in SHAPE_ARITHMETIC and maker not in chain]
         chain |= dict.fromkeys(pending)
-    inputs = [Tensor("", node.graph) if index == place else t for index, t in enumerate(node.inputs)]
     # The rest of the chain may be data that others read, which `unread` leaves alone.
     shared = [link for link in chain if not link.output.quantization and not link.output.is_float]
     members = [] if context.is_sweep else shared
-    return Lowered([node], [like(node, inputs=inputs)], shared=members, refusals=[], unread=[shape.producer])
+    return Lowered(
+        [node], [like(node, inputs=node.inputs[:1])], shared=members, refusals=[], unread=[shape.producer]
+    )
 
 
 @lowering("vela-dilation", roots=CONVOLUTIONS, members=["SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"])

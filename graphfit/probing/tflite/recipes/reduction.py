@@ -3,7 +3,7 @@
 from graphfit.formats.tflite.operators import REDUCERS
 from graphfit.probing.choices import require
 from graphfit.probing.tflite.recipes.elementwise import fixed_range
-from graphfit.probing.tflite.sketch import Call, Sketch, fixed, recipe, typed
+from graphfit.probing.tflite.sketch import Call, Sketch, fixed, recipe, resized, typed
 
 
 @recipe(*REDUCERS)
@@ -18,11 +18,14 @@ def reduce(s: Sketch) -> Call:
         "all but first": every[1:],
         "last two": every[-2:],
     }
+    sets |= dict.fromkeys(("last", "last of one row", "last of one column"), every[-1:])
     which = s.pick("axes", *sets, "one", "one as scalar", "first and last", pivots=("one",))
     axes: object = sets.get(which, sorted({0, every[-1]}))
     if which.startswith("one"):
         axes = s.axis(len(shape)) if "scalar" in which else [s.axis(len(shape))]
     require(axes != [])
+    if which.startswith("last of"):
+        shape = resized(shape, -3 if "row" in which else -2, 1)
     return s.call(s.data(shape), s.setting("axis", axes), keep_dims=s.flag("keep_dims", True))
 
 
@@ -30,6 +33,7 @@ def reduce(s: Sketch) -> Call:
 def arg_extreme(s: Sketch) -> Call:
     shape = s.shape(least=1)
     axis = s.axis(len(shape))
+    shape = resized(shape, axis, s.pick("axis size", shape[axis], 127, 128))
     result = typed(None, s.pick("index type", "int32", "int64"))
     where = s.setting("axis", [axis] if s.flag("axis is a list") else axis, wide=True)
     return s.call(s.data(shape), where, results=[result])
