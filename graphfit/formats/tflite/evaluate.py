@@ -185,6 +185,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "UNPACK": lambda node, data: list(np.moveaxis(data, node.attrs["axis"], 0)),
     "STRIDED_SLICE": lambda node, data, *_: data[slice_key(node)],
     "SLICE": lambda node, data, begin, _: data[tuple(map(slice, begin, begin + node.output.dims))],
-    "REVERSE_V2": lambda node, data, _: np.flip(data, setting(node, "axis")),
+    "REVERSE_V2": lambda node, data, _: np.flip(data, tuple(setting(node, "axis"))),
     "RANGE": lambda node, start, _, delta: start + np.arange(node.output.size, dtype=start.dtype) * delta,
 }

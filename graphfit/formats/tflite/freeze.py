@@ -54,9 +54,9 @@ def propagate(graph: Graph, dialect: TfliteDialect, frozen: set[Tensor]) -> None
         # Quantisers add tensors with no shape signature, which look static after a dynamic one.
         is_dynamic = any(not tensor.is_static for tensor in node.inputs if tensor)
         if is_dynamic and (shapes := output_shapes(node)) is not None:
-            for output, shape in zip(node.outputs, shapes, strict=True):
+            for output, inferred in zip(node.outputs, shapes, strict=True):
                 if output and not output.source.record["shape_signature"]:
-                    output.shape = shape
+                    output.shape = inferred
         dialect.infer(node)
         for output, shape in zip(node.outputs, before, strict=True):
             if not output.is_static:

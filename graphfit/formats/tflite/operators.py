@@ -10,6 +10,7 @@ from graphfit.formats.tflite.schema import ENUMS, TABLES, Record
 from graphfit.graph import Node, Unknown
 
 CUSTOM = "custom."  # Before the name of a custom or Flex operator, like an ONNX domain.
+ACTIVATION = "fused_activation_function"
 REDUCERS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

@@ -46,7 +46,7 @@ def with_copies(nodes: list[Node]) -> list[Node]:
     readers = Counter(tensor for node in nodes for tensor in node.inputs)
     first: dict[Tensor, Tensor] = {}
     overlooked: set[Tensor] = set()
-    result = []
+    result: list[Node] = []
     for node in nodes:
         candidates = node.inputs[: 1 if node.op in VIEWS else IN_PLACE.get(node.op, 0)]
         shared = [t for t in candidates if t.producer and not t.is_output and not node.output.is_output]

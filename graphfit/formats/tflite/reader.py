@@ -228,7 +228,7 @@ def _attributes(op: str, record: Record, inputs: list[Tensor]) -> dict[str, Any]
         for key, union in operators.OPTION_UNIONS.items()
         if record[key] and ENUMS[union][record[key + "_type"]] == table
     )
-    attrs = operators.to_attrs(next(given, None) or blank(table))
+    attrs = operators.to_attrs(next(given, blank(table)))
     if op == "RESHAPE" and (
         len(inputs) < 2 or len(inputs[1].shape or ()) != 1 or inputs[1].type_name != "int32"
     ):

@@ -23,7 +23,8 @@ def dtype_of(name: str) -> np.dtype[Any] | None:
     if name in PACKED_BITS or name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        packed: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return packed
     return np.dtype(object if name == "string" else name)
 
 

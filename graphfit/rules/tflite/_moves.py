@@ -41,11 +41,11 @@ def keeps_scale(node: Node, inputs: Sequence[Tensor] | None = None) -> bool:
     return len(kinds) == 1 and (node.output.quantization is None or len(node.output.quantization.scales) == 1)
 
 
-def with_data(build: Builder, node: Node, data: Tensor, like: Tensor | None = None, **changes: Any) -> Tensor:
+def with_data(build: Builder, node: Node, data: Tensor, /, **changes: Any) -> Tensor:
     """The node again, on other data."""
     inputs = list(node.inputs)
     inputs[data_index(node.op)] = data
-    return build.again(node, *inputs, like=typed(like or node.output), **changes)
+    return build.again(node, *inputs, like=typed(node.output), **changes)
 
 
 def resized(shape: Sequence[Size], axis: int, size: Size) -> list[Size]:

@@ -38,7 +38,7 @@ _INEXACT |= _plain({"RSQRT": lambda x: x**-0.5, "HARD_SWISH": lambda x: x * np.c
 COMPARE: dict[str, Function] = {"LESS": np.less, "LESS_EQUAL": np.less_equal, "GREATER": np.greater}
 COMPARE |= {"GREATER_EQUAL": np.greater_equal, "EQUAL": np.equal, "NOT_EQUAL": np.not_equal}
 # IEEE arithmetic fixes every bit of these.
-_EXACT = {
+_EXACT: dict[str, Function] = {
     **_plain({"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply, "DIV": np.divide, "SQRT": np.sqrt}),
     **_plain({"NEG": np.negative, "ABS": np.abs, "SQUARE": np.square, "SIGN": np.sign, "FLOOR_MOD": np.mod}),
     **_plain(
@@ -56,12 +56,13 @@ FIXED_GRIDS = {"LOGISTIC": (256, 0), "SOFTMAX": (256, 0), "TANH": (128, 128), "L
 
 
 def _activated(activation: str, values: Array) -> Any:
-    return values if activation == "NONE" else np.clip(values, *map(F32, ACTIVATION_RANGES[activation]))
+    low, high = ACTIVATION_RANGES[activation]
+    return values if activation == "NONE" else np.clip(values, F32(low), F32(high))
 
 
 def has_fixed_grid(op: str, result: Grid) -> bool:
     """Whether the integer kernel of `op` can give this grid."""
-    return op not in FIXED_GRIDS or FIXED_GRIDS[op] == (1 / result.scale, result.zero - result.low)
+    return op not in FIXED_GRIDS or FIXED_GRIDS[op] == (float(1 / result.scale), result.zero - result.low)
 
 
 def integer_source(tensor: Tensor) -> Tensor | None:

@@ -18,7 +18,7 @@ def same_padded(sweep: Sweep) -> Sweep:
     return replace(sweep, begin=total // 2, end=total - total // 2)
 
 
-def sweeps_of(node: Node, data: Tensor | None = None, **changes: Any) -> list[Sweep]:
+def sweeps_of(node: Node, data: Tensor | None = None, /, **changes: Any) -> list[Sweep]:
     """Down and across; with other data or options if they are given."""
     attrs, data = {**node.attrs, **changes}, data or node.inputs[0]
     kernel = (attrs["filter_height"], attrs["filter_width"]) if node.op in POOLS else node.inputs[1].dims[1:3]

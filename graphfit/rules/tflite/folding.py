@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphfit.formats.tflite.evaluate import real_values
+from graphfit.formats.tflite.operators import ACTIVATION
 from graphfit.graph import Array, Node, Quantization, Tensor, Unknown
 from graphfit.rewrite import Builder, Kind, Proposal, Skip
 from graphfit.rules._axes import along
@@ -13,7 +14,6 @@ from graphfit.rules.tflite._windows import CONVOLUTIONS, is_hybrid, sweeps_of
 
 LAYERS = (*CONVOLUTIONS, "FULLY_CONNECTED", "TRANSPOSE_CONV")
 STEPS = ("MUL", "ADD", "SUB", "DIV", "NEG")
-ACTIVATION = "fused_activation_function"
 
 
 def _step(node: Node | None) -> tuple[Tensor, Affine] | None:

@@ -1,30 +1,21 @@
 """Quantised operators that a target lacks, and needless changes of scale."""
 
-from functools import partial
-
 import numpy as np
 
 from graphfit.formats.tflite.evaluate import real_values
-from graphfit.graph import Array, Node, Quantization, Tensor
+from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip
-from graphfit.rules._axes import accepted_form
-from graphfit.rules._terms import Term
 from graphfit.rules.tflite._declare import approximate, cure, exact
 from graphfit.rules.tflite._integers import (
     BYTES,
-    F32,
     Grid,
     magnitude_like,
     multiplied,
     requantized,
-    rescaled,
-    staircase,
-    whole_numbers,
     with_negative_side,
 )
-from graphfit.rules.tflite._moves import keeps_scale, typed
-from graphfit.rules.tflite._tables import COMPARE, TABULATED, Table
-from graphfit.rules.tflite._windows import sweeps_of
+from graphfit.rules.tflite._moves import keeps_scale
+from graphfit.rules.tflite._tables import TABULATED, Table
 
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 HAVE_FLOAT_KERNELS = (
@@ -32,9 +23,6 @@ HAVE_FLOAT_KERNELS = (
     *("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "MEAN", "SUM", "AVERAGE_POOL_2D", "BATCH_MATMUL"),
     *("RESIZE_BILINEAR", "SQRT", *TABULATED),
 )
-MAX_WINDOW = 1024
-MAX_FLOAT_WINDOW = 81  # Beyond this, float32 rounding in the sum could outweigh the nudge.
-COMPARISON_HEADROOM = 256
 
 
 @cure("tflite-activation-to-products", root=(*CLAMPS, "PRELU", "LEAKY_RELU", "ABS"))
@@ -157,103 +145,3 @@ def operator_to_floats(node: Node, build: Builder) -> Proposal:
     It then rounds once, so results may be a step away from the integer kernel's.
     """
     return _in_floats(node, build) if node.output.quantization and not node.is_constant else None
-
-
-def _pool_as_depthwise(node: Node, build: Builder, weight: int) -> Tensor:
-    data, (down, across) = node.inputs[0], sweeps_of(node)
-    scale = F32(1 / (down.kernel * across.kernel * weight))
-    shape = (1, down.kernel, across.kernel, data.dim(3))
-    kernel = whole_numbers(build, np.full(shape, weight), scale, data)
-    bias = build.constant(
-        np.zeros(shape[3]), np.int32, Quantization((float(scale * Grid.of(data).scale),), (0,))
-    )
-    settings = {name: value for name, value in node.attrs.items() if not name.startswith("filter")}
-    return build.op("DEPTHWISE_CONV_2D", data, kernel, bias, like=typed(node.output), **settings)
-
-
-def _whole_windows(node: Node) -> int | None:
-    """The pixels in each window of an int8 average, if none is cut by the border."""
-    down, across = sweeps_of(node)
-    if node.output.type_name != "int8" or not keeps_scale(node) or down.is_padded or across.is_padded:
-        return None
-    return down.kernel * across.kernel
-
-
-@cure("tflite-average-to-depthwise", root="AVERAGE_POOL_2D")
-def average_to_depthwise(node: Node, build: Builder) -> Proposal:
-    """Write an int8 AVERAGE_POOL_2D over an odd number of pixels as a depthwise convolution, bit for bit.
-
-    Every possible sum of a window is checked. An even number has ties, which the two kernels round
-    differently. It does not apply where padding cuts a window.
-    """
-    count = _whole_windows(node)
-    if count is None or count > MAX_WINDOW:
-        return None
-    if count % 2 == 0:
-        return Skip("the two kernels round its ties differently")
-    steps = Grid.of(node.output).steps
-    sums = np.arange(steps[0] * count, steps[-1] * count + 1)
-    wanted = (2 * sums + count) // (2 * count)
-
-    def with_weight(weight: int) -> Tensor | None:
-        results = (rescaled(sums * weight, F32(1 / (count * weight)), tie) for tie in (False, True))
-        return (
-            _pool_as_depthwise(node, build, weight)
-            if all(np.array_equal(r, wanted) for r in results)
-            else None
-        )
-
-    return accepted_form(build, [partial(with_weight, weight) for weight in (127, 113, 64)])
-
-
-@approximate("tflite-even-average-to-depthwise", root="AVERAGE_POOL_2D")
-def even_average_to_depthwise(node: Node, build: Builder) -> Proposal:
-    """Write any int8 AVERAGE_POOL_2D without padding as a depthwise convolution. A tie may round the other
-    way.
-    """
-    return _pool_as_depthwise(node, build, 127) if _whole_windows(node) else None
-
-
-@cure("tflite-average-to-floats", root="AVERAGE_POOL_2D")
-def average_to_floats(node: Node, build: Builder) -> Proposal:
-    """Run an int8 AVERAGE_POOL_2D of up to 81 pixels in floats, bit for bit.
-
-    The integer kernel rounds a tie away from the stored zero. So the average is nudged that way, by less than
-    the distance between two possible averages, before it is quantised.
-    """
-    count = node.attrs["filter_height"] * node.attrs["filter_width"]
-    if node.output.type_name != "int8" or not keeps_scale(node) or not 0 < count <= MAX_FLOAT_WINDOW:
-        return None
-    grid = Grid.of(node.output)
-    average = Term(
-        build, build.again(node, build.op("DEQUANTIZE", node.inputs[0]), fused_activation_function="NONE")
-    )
-    stored = average * float(1 / grid.scale) + grid.zero
-    nudge = stored.op("RELU_N1_TO_1") * float(grid.scale / (4 * count))
-    nudged = average.op("ADD", nudge, fused_activation_function=node.attrs["fused_activation_function"])
-    return build.op("QUANTIZE", nudged.tensor, like=node.output)
-
-
-@cure("tflite-threshold-to-convolutions", root=("SELECT", "SELECT_V2"))
-def threshold_to_convolutions(node: Node, build: Builder) -> Proposal:
-    """Replace an int8 comparison with a number, and the SELECT of that input or of numbers, by convolutions.
-
-    The pair is a table of 256 results with a few bends, each of which takes one channel of a 1x1 convolution.
-    """
-    test = node.inputs[0].made_by(*COMPARE)
-    if test is None or node.output.type_name != "int8" or not keeps_scale(node, node.inputs[1:]):
-        return None
-    variable = {tensor for tensor in (*test.inputs, *node.inputs[1:]) if tensor.scalar() is None}
-    if len(variable) != 1 or (data := variable.pop()).is_constant or data.shape != node.output.shape:
-        return None
-
-    def steps(tensor: Tensor) -> Array:
-        grid = Grid.of(tensor)
-        return grid.steps if tensor is data else np.array(tensor.scalar() - grid.zero)
-
-    if max(Grid.of(tensor).scale for tensor in test.inputs) >= 1:
-        return Skip("the comparison's kernel cannot take a scale of 1 or more")
-    sides = (rescaled(steps(tensor) * COMPARISON_HEADROOM, Grid.of(tensor).scale) for tensor in test.inputs)
-    return staircase(
-        build, data, np.where(COMPARE[test.op](*sides), *map(steps, node.inputs[1:])), node.output
-    )

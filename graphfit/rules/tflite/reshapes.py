@@ -43,7 +43,8 @@ def drop_shape(node: Node, build: Builder) -> Proposal:
 
     Each needs all of its sizes but one to be static.
     """
-    pending, reshapes, seen = [node.output], {}, set()
+    pending, reshapes = [node.output], {}
+    seen: set[Node] = set()
     while pending and len(seen) < MAX_SHAPE_READERS:
         sizes = pending.pop()
         for reader in (reader for reader in sizes.consumers if reader not in seen):

@@ -1,6 +1,7 @@
 """RESIZE_BILINEAR and RESIZE_NEAREST_NEIGHBOR in the modes and forms that a target has."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from graphfit.rules.resize._shared import Sampling, Stretch, Taps, taps_of
 from graphfit.rules.tflite._declare import approximate, cure
 from graphfit.rules.tflite._moves import MAX_INDICES, MAX_MATRIX_SIZE, keeps_scale, mix, take
 
-COORDINATES = {
+COORDINATES: dict[str, dict[str, Any]] = {
     "asymmetric": {},
     "half_pixel": {"half_pixel_centers": True},
     "align_corners": {"align_corners": True},

@@ -110,7 +110,7 @@ def stride_to_slice(node: Node, build: Builder) -> Proposal:
         strides = [max(n for n in range(1, limit + 1) if sweep.stride % n == 0) for sweep in sweeps]
         changes = {"stride_h": strides[0], "stride_w": strides[1]}
         result = with_data(build, node, node.inputs[0], **changes)
-        for axis, old, new in zip((1, 2), sweeps, sweeps_of(node, **changes), strict=True):
+        for axis, old, new in zip((1, 2), sweeps, sweeps_of(node, None, **changes), strict=True):
             first, misfit = divmod(new.begin - old.begin, new.stride)
             if misfit:
                 return None
