@@ -136,7 +136,7 @@ class Pipeline:
     def _spare_arithmetic(self) -> bool:
         self._keeps_rounding = True
         self._outcome.notes.append(
-            "the outputs are sensitive to rounding, so arithmetic is rewritten only where the target refuses it"
+            "the outputs are sensitive to rounding, so only arithmetic that the target refuses is rewritten"
         )
         return False
 

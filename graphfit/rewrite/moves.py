@@ -101,6 +101,7 @@ class Mover:
             change = None if node in tried else self._attempt(rule, node, is_first)
             if change is None:
                 continue
+            is_cure |= self.keeps_rounding and is_first and _may_round_differently(change)
             touched = self._pursue(rule, node, change, depth, must_remove)
             cost = self.ledger.total
             steps = journal.take_back(start)
@@ -140,8 +141,7 @@ class Mover:
         if must_remove is not None and must_remove.isdisjoint(change.removed):
             return None
         removes_refusal = any(map(self.ledger.penalty, (node, *change.removed)))
-        is_optional = self.keeps_rounding and node.source is not None and _may_round_differently(change)
-        if (rule.cures_only or is_optional) and not removes_refusal:
+        if rule.cures_only and not removes_refusal:
             if not any(map(self.ledger.penalty, change.altered)):
                 return None
             depth = min(depth, 1)

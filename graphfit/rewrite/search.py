@@ -18,9 +18,9 @@ from graphfit.rewrite.rule import Kind, Rule
 from graphfit.simulate import Judge, outline
 
 MOST_ROUNDS = 12
-# Nodes simulated, over all the simulations that sort helpful moves from harmful ones in a round.
-CAUTION_BUDGET = 400_000
-FEWEST_CAUTIOUS_CHECKS = 8
+# Nodes simulated, over all the simulations that sort helpful moves from harmful ones.
+CAUTION_BUDGET = 80_000
+FEWEST_CAUTIOUS_CHECKS = 12
 NO_PARTITION = 2**31
 
 
@@ -30,9 +30,16 @@ class Standing:
 
     ranks: tuple[tuple[int, int, int], ...]
     on_cpu: dict[Node, None]
+    partitions: list[list[Node]]
 
     def is_no_worse_than(self, other: "Standing") -> bool:
         return all(mine <= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
+
+    def has_opened_partition(self, before: "Standing") -> bool:
+        """Whether some partition holds nothing that ran on the accelerator before."""
+        return self.is_cut and any(
+            all(node.source is None or node in before.on_cpu for node in nodes) for nodes in self.partitions
+        )
 
     @property
     def is_clean(self) -> bool:
@@ -51,7 +58,8 @@ class Search:
         self.mover = Mover(editor, self.ledger, rules)
         self.start = editor.journal.position
         self.standing = self._simulate()
-        self._checks_left = 0
+        size = sum(1 for _ in editor.model.walk())
+        self._checks_left = max(FEWEST_CAUTIOUS_CHECKS, CAUTION_BUDGET // max(size, 1))
         self.ledger.recount()
 
     @property
@@ -89,9 +97,8 @@ class Search:
         if journal.position == start:
             return False
         bold = self._simulate_if_no_worse(before)
-        # Gains at one island can hide a new partition at another, so a model that is still cut gets a
-        # second, cautious try.
-        if bold is None or (bold.is_cut and self.ledger.total.penalty < cost.penalty):
+        # Gains at one island can hide a new partition at another, which calls for a second, cautious try.
+        if bold is None or (self.ledger.total.penalty < cost.penalty and bold.has_opened_partition(before)):
             steps = journal.take_back(start)
             self._sweep_cautiously(nodes, depth)
             if bold is not None and bold.is_no_worse_than(self.standing):
@@ -115,13 +122,13 @@ class Search:
 
     def _sweep_cautiously(self, nodes: Sequence[Node], depth: int) -> None:
         """One group of CPU nodes at a time, keeping only what the whole model gains from."""
-        self._checks_left = max(FEWEST_CAUTIOUS_CHECKS, CAUTION_BUDGET // len(nodes))
         groups = _cpu_groups(nodes, self.standing.on_cpu)
-        most = self._checks_left // 2
+        most = max(1, self._checks_left // 2)
         merged = [[node for group in groups[index::most] for node in group] for index in range(most)]
         grouped = {node for group in groups for node in group}
         for group in [*filter(None, merged), [node for node in nodes if node not in grouped]]:
-            self._keep_what_helps(group, depth)
+            if self._checks_left > 0:
+                self._keep_what_helps(group, depth)
 
     def _keep_what_helps(self, nodes: Sequence[Node], depth: int) -> None:
         start = self.editor.journal.position
@@ -148,7 +155,8 @@ class Search:
             )
             for each in outlines
         )
-        return Standing(ranks, {cpu.node: None for each in outlines for cpu in each.cpu})
+        on_cpu = {cpu.node: None for each in outlines for cpu in each.cpu}
+        return Standing(ranks, on_cpu, [part.nodes for each in outlines for part in each.partitions])
 
     def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
         try:

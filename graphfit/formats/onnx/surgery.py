@@ -20,7 +20,7 @@ def export_node(
     import onnx_graphsurgeon as gs
     from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter
 
-    defaults, types = (known.defaults, known.attribute_types) if known else ({}, {})
+    types = known.attribute_types if known else {}
     simple: dict[str, Any] = {}
     ready: list[AttributeProto] = []
     for name, value in node.attrs.items():
@@ -30,7 +30,7 @@ def export_node(
             simple[name] = numpy_helper.from_array(value)
         elif value == []:  # graphsurgeon cannot tell an empty list's type.
             ready.append(AttributeProto(name=name, type=cast("Any", types.get(name, AttributeProto.INTS))))
-        elif name not in defaults or value != defaults[name]:
+        else:  # Defaults too, since some vendor compilers know none.
             simple[name] = value
     domain, _, op_type = node.op.rpartition(".")
     variables = [[gs.Variable(name) for name in names] for names in (inputs, outputs)]
