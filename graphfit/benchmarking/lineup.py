@@ -80,7 +80,10 @@ def plan_entries(
         alone = [(load_target("cpu", model.format), cpu_alone(model.format, chosen[0][1]))] * extra
         for position, (profile, runtime) in enumerate(chosen + alone):
             for setting in settings:
-                label = ", ".join([f"{name} on {profile.name}", *setting.words()])
+                is_plain = runtime == Runtime("litert-cpu", {})
+                label = ", ".join(
+                    [f"{name} on {profile.name}", *["built-in kernels"] * is_plain, *setting.words()]
+                )
                 twins = sum(entry.measurement.label.partition(" #")[0] == label for entry in entries)
                 label += f" #{twins + 1}" if twins else ""
                 route = route_of(profile, runtime)

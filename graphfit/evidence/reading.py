@@ -22,6 +22,8 @@ GZIP, GZIP_WINDOW = b"\x1f\x8b", 31
 LARGEST = 2**30
 #: No runtime prints longer lines that matter, and the patterns would be slow on them.
 LONGEST_LINE = 2000
+#: A Markdown fence or a comment, on a profile that was copied from a bug report.
+PASTED_AROUND = re.compile(r"^(?:```|//|/\*|# ).*\n?", re.MULTILINE)
 #: What logcat, Android Studio, journalctl and CI systems put before each line.
 LINE_PREFIX = re.compile(
     r"^(?:(?:\d{4}-)?\d\d-\d\d [\d:.]+ +\d+[ -]+\d+(?:/\S+)? +[VDIWEF][ /][^:\n]{1,40}: "
@@ -88,6 +90,7 @@ def _binary_trace(data: bytes, path: Path) -> Evidence | None:
 
 
 def _text(text: str, path: Path) -> Evidence | None:
+    text = PASTED_AROUND.sub("", text)
     if not re.match(r'\s*(?:\[\s*[{\]]|\{\s*["}])', text):
         return _log(text)
     try:

@@ -28,6 +28,7 @@ def render_validation(result: ValidateResult) -> str:
 
 def _verdict(result: ValidateResult) -> str:
     word = "INCOMPLETE" if result.error else "PASS" if result.passed else "FAIL"
+    word += f", with {counted(len(result.warnings), 'warning')}" if result.passed and result.warnings else ""
     real = result.fixed.real
     if real is None:
         return f"{word}: {result.fixed.model} was compared on the CPU only, and not tried on {result.target}"

@@ -56,6 +56,7 @@ def test_onnx_runtimes_log_and_profile(inspect, model, adapter):
         gzip.compress(log.encode()),
         profile,
         profile[:-300],
+        f"```json\n{profile}```",
     )
     for contents in as_saved:
         result = inspect(contents, model)

@@ -1,4 +1,6 @@
 import json
+import shutil
+import subprocess
 import zipfile
 
 import numpy as np
@@ -160,6 +162,27 @@ def test_velas_output_tells_which_npu_it_is_for(tmp_path):
         vela.worker.call("execute", 60, events.append, model=str(model), options={}, feeds=[])
     (warning,) = build_warnings(load(events[0]["compiled"]), {"accelerator": "ethos-u55-128"}, {})
     assert "ethos-u65-512" in warning
+
+
+IDLE_DELEGATE = """
+static int prepare(void *context, void *delegate) { return 0; }
+static void *delegate[8] = {0, (void *)prepare};
+void *tflite_plugin_create_delegate(void *keys, void *values, unsigned long count, void *report) {
+    return delegate;
+}
+void tflite_plugin_destroy_delegate(void *unused) {}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_delegate_that_loads_and_takes_nothing_fails(tmp_path):
+    library, model = tmp_path / "libidle.so", save(tflite_convolutions(), tmp_path / "model.tflite")
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=IDLE_DELEGATE, text=True, check=True
+    )
+    result = graphfit.validate(model, model, "imx8mp", delegate=str(library))
+    assert "the accelerator took nothing" in result.failures[0]
+    assert result.fixed.comparison.same
 
 
 def test_models_in_memory_and_in_a_bundle(tmp_path):
