@@ -182,24 +182,8 @@ def no_op(draft: Draft, x: str) -> str:
 
 
 def rare_activation(draft: Draft, x: str) -> str:
-    op = draft.rng.choice(
-        [
-            "Softsign",
-            "Softplus",
-            "Selu",
-            "Celu",
-            "Mish",
-            "HardSwish",
-            "Gelu",
-            "Erf",
-            "Atan",
-            "Asinh",
-            "Sin",
-            "Cos",
-            "Neg",
-        ]
-    )
-    return draft.op(op, x)
+    ops = "Softsign Softplus Selu Celu Mish HardSwish Gelu Erf Atan Asinh Sin Cos Neg"
+    return draft.op(draft.rng.choice(ops.split()), x)
 
 
 def rare_function(draft: Draft, x: str) -> str:

@@ -101,7 +101,7 @@ class Plan:
             step.graph = graph
             if late:
                 forget_computed_shapes(step)
-            if node.version >= runtime.expands.get(node.op, math.inf) and self.support.refusals(step):
+            if node.version >= runtime.expands.get(node.op, math.inf) and self._falls_back(step):
                 body = source.dialect.definition(node)
             if body is not None:
                 self._inline(node, body, inputs, graph, owner or node, late + 1)
@@ -115,6 +115,9 @@ class Plan:
             self._add(step, [owner or node])
             if late:
                 self.late[step] = late
+
+    def _falls_back(self, step: Node) -> bool:
+        return any(refusal.effect == "cpu" for refusal in self.support.refusals(step))
 
     def _inline(
         self, node: Node, body: Graph, inputs: list[Tensor], graph: Graph, owner: Node | None, late: int

@@ -6,6 +6,7 @@ shapes change here. Each node is still checked against the profile as the user w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,104 +17,26 @@ if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
 
 Perm = list[int]
+
+
+def _operators(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
 QUANTIZED_TYPES = ("int8", "uint8", "int16", "uint16")
-ALL_INPUTS = frozenset(
-    [
-        "Add",
-        "And",
-        "BitShift",
-        "Concat",
-        "Div",
-        "Equal",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Mean",
-        "Min",
-        "Mod",
-        "Mul",
-        "Or",
-        "Pow",
-        "PRelu",
-        "Sub",
-        "Sum",
-        "Where",
-        "Xor",
-    ]
+ALL_INPUTS = _operators(
+    """Add And BitShift Concat Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or PRelu
+    Pow Sub Sum Where Xor"""
 )
-REDUCTIONS = frozenset(
-    [
-        "ArgMax",
-        "ArgMin",
-        "ReduceL1",
-        "ReduceL2",
-        "ReduceLogSum",
-        "ReduceLogSumExp",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceMin",
-        "ReduceProd",
-        "ReduceSum",
-        "ReduceSumSquare",
-    ]
+REDUCTIONS = _operators(
+    """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare"""
 )
-FIRST_INPUT = REDUCTIONS | frozenset(
-    [
-        "Abs",
-        "Acos",
-        "Acosh",
-        "Asin",
-        "Asinh",
-        "Atan",
-        "Atanh",
-        "Cast",
-        "Ceil",
-        "Celu",
-        "Clip",
-        "Cos",
-        "Cosh",
-        "Erf",
-        "Exp",
-        "Floor",
-        "Gelu",
-        "Hardmax",
-        "HardSigmoid",
-        "HardSwish",
-        "Identity",
-        "IsInf",
-        "IsNaN",
-        "LeakyRelu",
-        "Log",
-        "LogSoftmax",
-        "Neg",
-        "Not",
-        "Pad",
-        "Reciprocal",
-        "Relu",
-        "Round",
-        "Selu",
-        "Shape",
-        "Shrink",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Slice",
-        "Softmax",
-        "Softplus",
-        "Softsign",
-        "Split",
-        "Sqrt",
-        "Squeeze",
-        "Tan",
-        "Tanh",
-        "ThresholdedRelu",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-    ]
+FIRST_INPUT = REDUCTIONS | _operators(
+    """Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Celu Clip Cos Cosh Erf Exp Floor Gelu HardSigmoid
+    HardSwish Hardmax Identity IsInf IsNaN LeakyRelu Log LogSoftmax Neg Not Pad Reciprocal Relu Reshape
+    Round Selu Shape Shrink Sigmoid Sign Sin Sinh Slice Softmax Softplus Softsign Split Sqrt Squeeze
+    Tan Tanh ThresholdedRelu Tile Transpose Unsqueeze"""
 )
 
 
@@ -140,7 +63,25 @@ def _quantized(tensor: Tensor) -> Tensor:
     return seen
 
 
+def _split_perm(reshape: Node, perm: Perm) -> Perm:
+    """The permutation after a Reshape that only splits axes."""
+    sizes, parts = reshape.output.dims, []
+    end = 0
+    for size in reshape.inputs[0].dims:
+        start, end = end, end + 1
+        while end < len(sizes) and math.prod(sizes[start:end]) < size:
+            end += 1
+        if end > len(sizes) or math.prod(sizes[start:end]) != size:
+            raise Unknown("it merges axes")
+        parts.append(range(start, end))
+    if end != len(sizes) or len(sizes) == len(perm):
+        raise Unknown("it splits no axis")
+    return inverse([axis for place in inverse(perm) for axis in parts[place]])
+
+
 def _output_perm(step: Node, perm: Perm) -> Perm:
+    if step.op == "Reshape":
+        return _split_perm(step, perm)
     if step.op == "Unsqueeze":
         rank = step.output.rank
         kept = [axis for axis in range(rank) if axis not in {each % rank for each in step.arg("axes")}]

@@ -10,52 +10,15 @@ from graphfit.profiles import load_profile
 from graphfit.simulate import simulate
 from tests.support import parse
 
-OPERATORS = [
-    "Abs",
-    "Add",
-    "AveragePool",
-    "Cast",
-    "Clip",
-    "Concat",
-    "Conv",
-    "DequantizeLinear",
-    "Div",
-    "Gather",
-    "Gelu",
-    "Gemm",
-    "LayerNormalization",
-    "MatMul",
-    "MaxPool",
-    "Mul",
-    "Neg",
-    "QuantizeLinear",
-    "Relu",
-    "Reshape",
-    "Sigmoid",
-    "Sub",
-    "Tanh",
-    "Transpose",
-    "Unsqueeze",
-    "Where",
-]
-REFUSED = [
-    "BatchNormalization",
-    "Dropout",
-    "Erf",
-    "Identity",
-    "If",
-    "Loop",
-    "Not",
-    "Pad",
-    "Shape",
-    "Sinh",
-    "Softsign",
-    "Sqrt",
-]
+OPERATORS = """Abs Add AveragePool Cast Clip Concat Conv DequantizeLinear Div Gather Gelu Gemm
+LayerNormalization MatMul MaxPool Mul Neg QuantizeLinear Relu Reshape Sigmoid Sub Tanh
+Transpose Unsqueeze Where"""
+REFUSED = """BatchNormalization Dropout Erf Identity If Loop Not Pad Shape Sinh Softsign Sqrt"""
 
 
 def target(text="", extends="_onnxruntime"):
-    header = f"schema = 1\nextends = '{extends}'\nsupported = {OPERATORS}\nunsupported = {REFUSED}\n"
+    header = f"schema = 1\nextends = '{extends}'\n"
+    header += f"supported = {OPERATORS.split()}\nunsupported = {REFUSED.split()}\n"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "chip.toml")
         path.write_text(header + text)

@@ -95,6 +95,12 @@ ON_QNN = [
     (None, "a = Div(x, root) e = Erf(a) b = Add(e, one) y = Mul(x, b)", 2, "Erf"),
     ("qnn-rank-6", WINDOWS % "blocks", 1, ""),
     (None, WINDOWS % "no_ones", 0, "Reshape Reshape Transpose"),
+    (
+        "ort-channels-last",
+        "c = Conv<pads=[1,1,1,1]>(x, w) " + (WINDOWS % "blocks").replace("(x,", "(c,"),
+        1,
+        "Reshape Reshape Transpose",
+    ),
     ("qnn-float64", "a = Cast<to=11>(x) b = Mul(a, a) y = Cast<to=1>(b)", 1, ""),
     ("qnn-dynamic-quantization", DYNAMIC, 1, ""),
     (

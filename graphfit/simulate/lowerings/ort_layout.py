@@ -27,19 +27,20 @@ def push_transposes(plan: Plan, graph: Graph) -> None:
 def convert_to_channels_last(plan: Plan, graph: Graph) -> None:
     """Wrap the layout-sensitive nodes that the provider takes, and push those transposes onward.
 
-    It fixes the verdict on each step, so it comes last among a profile's lowerings.
+    The steps taken by then are settled: later lowerings can change only the refused ones.
     """
     for step in graph.nodes:
-        if step not in plan.verdicts:
-            plan.verdicts[step] = plan.support.refusals(plan.views.get(step, step))
-    if not any(plan.verdicts[step] for step in graph.nodes):
+        if step not in plan.verdicts and not plan.support.refusals(plan.views.get(step, step)):
+            plan.verdicts[step] = []
+    taken = {step for step in graph.nodes if plan.verdicts.get(step) == []}
+    if len(taken) == len(graph.nodes):
         return  # It is one partition wherever the transposes land.
     sensitive = set(plan.profile.runtime.layout_sensitive)
     wrapped = [
         step
         for step in graph.nodes
         if step.op in sensitive and len(step.inputs[0].shape or ()) >= 3
-        if not plan.verdicts[step] and step not in plan.late
+        if step in taken and step not in plan.late
     ]
     if wrapped:
         mover = Mover(plan, graph, also=["QuantizeLinear"])

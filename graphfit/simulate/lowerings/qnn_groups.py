@@ -103,8 +103,9 @@ def _has_lower_form(split: Node, middle: Node, merge: Node) -> bool:
         is_reshape = any(np.array_equal(indices.ravel(order), in_order) for order in ("C", "F"))
         return is_reshape and len(source) == 5 and split.attrs["axis"] in (4, -1) and perm[:3] == [0, 1, 2]
     blocks = (*sizes[:2], sizes[2] * sizes[3], sizes[4] * sizes[5])
-    if perm in SPACE_TO_DEPTH and source == blocks and merge.output.dims[2:] == (sizes[2], sizes[4]):
-        return True
+    # These permutations are kept for the SpaceToDepth fusion, even where its shapes do not fit.
+    if perm in SPACE_TO_DEPTH:
+        return source == blocks and merge.output.dims[2:] == (sizes[2], sizes[4])
     return any(sizes[axis] == 1 for place, axis in enumerate(perm) if place == axis)
 
 
