@@ -22,6 +22,9 @@ def command(
     tail: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="The second part of a split model.")
     ] = None,
+    pin: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="As it was given to `fix`.")
+    ] = None,
     device: DeviceUrl = None,
     delegate: Delegate = None,
     option: ToolchainOptions = None,
@@ -57,6 +60,7 @@ def command(
         data=data,
         frames=frames,
         tail=tail,
+        pin=parse_options(pin, "--pin"),
         device=device,
         delegate=delegate,
         options=parse_options(option),

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from typing import Any
 
 from graphfit.errors import InputError
 from graphfit.files import StrPath
@@ -16,7 +17,7 @@ from graphfit.validation.gate import (
     DEFAULT_SQNR_DB,
     Thresholds,
 )
-from graphfit.validation.pairing import choose_feeds, make_pair
+from graphfit.validation.pairing import choose_feeds, make_pair, pin_original
 from graphfit.validation.result import ValidateResult
 from graphfit.validation.sources import models_on_disk
 
@@ -30,6 +31,7 @@ def validate(
     data: StrPath | None = None,
     frames: FrameSettings | None = None,
     tail: "ModelSource | None" = None,
+    pin: Mapping[str, Any] | None = None,
     device: str | None = None,
     delegate: str | None = None,
     options: Mapping[str, str] | None = None,
@@ -45,7 +47,7 @@ def validate(
     """Compare the models' outputs, and prove where `fixed` really runs.
 
     They must agree up to rounding, unless `fixed` is a quantised form of `original`, `approximate` is
-    set or a threshold is given. `tail` is the second model of a split. `options` go to the toolchain.
+    set or a threshold is given. `tail` and `pin` repeat what `fix` split off and pinned.
     """
     check_timeout(timeout)
     where = parse_device(device)
@@ -66,6 +68,8 @@ def validate(
             names = {tensor.name for tensor in old.graph.inputs}
             own = {name: shape for name, shape in (shapes or {}).items() if not member or name in names}
             pair = make_pair(old, news[member], own, second)
+            if pin:
+                pin_original(pair, pin)
             lossy = is_gated or pair.was_quantized
             choose_feeds(pair, data, frames, lossy)
             results.append(validate_pair(pair, request, thresholds, lossy))

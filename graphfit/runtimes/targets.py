@@ -39,11 +39,11 @@ def load_target(target: StrPath, format: str) -> Profile:
     return Profile.model_validate({"name": "cpu", "format": format, "device": "CPU", "toolchain": toolchain})
 
 
-def parse_options(pairs: list[str] | None) -> dict[str, str]:
-    """Read `--option KEY=VALUE` arguments."""
+def parse_options(pairs: list[str] | None, flag: str = "--option") -> dict[str, str]:
+    """Read KEY=VALUE arguments."""
     for pair in pairs or ():
-        if not re.fullmatch(r"[^=\s]+=.*", pair, re.DOTALL):
-            raise InputError(f"--option {pair}: give KEY=VALUE, such as htp_performance_mode=burst")
+        if not re.fullmatch(r"[^=]+=.*", pair, re.DOTALL):
+            raise InputError(f"{flag} {pair}: write NAME=VALUE")
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 

@@ -95,7 +95,7 @@ class Validation:
         return usable, [own[index] for index in kept]
 
     def check_interface(self) -> None:
-        for change in interface_changes(self.pair.original, self.pair.fixed):
+        for change in interface_changes(self.pair.pinned or self.pair.original, self.pair.fixed):
             is_allowed = self.pair.may_change_interface or change.startswith("metadata")
             (self.result.warnings if is_allowed else self.result.failures).append(change)
 

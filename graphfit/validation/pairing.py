@@ -1,6 +1,8 @@
 """Two forms of one model: what to feed each, and how to read one's outputs as the other's."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.metrics import dequantized
-from graphfit.validation.sources import sized_like
+from graphfit.validation.sources import reshaped, sized_like
 from graphfit.validation.specs import input_specs
 
 DEFAULT_SAMPLES = 16
@@ -35,6 +37,14 @@ class Pair:
     feeds: tuple[list[Feed], list[Values]] | None = None
     has_real_data: bool = False
     warnings: list[str] = field(default_factory=list)
+    #: The original without the inputs that `fix --pin` took away, and what puts them back in a feed.
+    pinned: Model | None = None
+    restore: list[Callable[[Values], Values]] = field(default_factory=list)
+
+    def original_feed(self, label: str, values: Values) -> Feed:
+        for add in self.restore:
+            values = add(values)
+        return Feed(label, values)
 
     @property
     def was_quantized(self) -> bool:
@@ -77,16 +87,34 @@ def make_pair(original: Model, fixed: Model, shapes: ShapeArguments | None, tail
     return Pair(sized, sized_like(fixed, sized), tail)
 
 
+def pin_original(pair: Pair, pins: Mapping[str, Any]) -> None:
+    from graphfit.rewrite.editor import Editor
+    from graphfit.rewrite.interface.pin import pin_inputs
+
+    frozen = {
+        tensor.name: tensor.dims
+        for tensor in pair.original.graph.inputs
+        if tensor.name in pair.original.frozen
+    }
+    pair.pinned = reshaped(pair.original, frozen)
+    pair.restore = [
+        change.original_feed for change in pin_inputs(Editor(pair.pinned), pins) if change.original_feed
+    ]
+
+
 def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:
-    original, fixed = pair.original, pair.fixed
+    original, fixed = pair.pinned or pair.original, pair.fixed
     if data is not None:
         loaded = load_data(fixed, data, frames, original=original, limit=DEFAULT_SAMPLES)
-        labelled = [Feed(f"sample {number}", feed) for number, feed in enumerate(loaded.original_feeds, 1)]
+        labelled = [
+            pair.original_feed(f"sample {number}", feed)
+            for number, feed in enumerate(loaded.original_feeds, 1)
+        ]
         pair.feeds, pair.has_real_data = (labelled, loaded.feeds), True
         pair.warnings += loaded.warnings
         return
     is_unchanged = not any("input" in change for change in interface_changes(original, fixed))
-    if is_unchanged and not lossy and not pair.may_change_interface:
+    if is_unchanged and not lossy and not pair.may_change_interface and not pair.restore:
         return
     if lossy:
         pair.warnings.append("the error was measured on random inputs; give --data for a figure that counts")
@@ -100,5 +128,7 @@ def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None,
         )
     except CannotFeed:
         return  # The reference meets the same obstacle, and reports it.
-    translated = [Feed(feed.label, translate_feed(feed.values, fixed, original)) for feed in own]
+    translated = [
+        pair.original_feed(feed.label, translate_feed(feed.values, fixed, original)) for feed in own
+    ]
     pair.feeds = translated, [feed.values for feed in own]

@@ -7,6 +7,13 @@ from graphfit.graph import Model
 RANDOM_OPERATORS = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"),
 }
+UNSEEDED_OPERATORS = {
+    "Dropout",
+    "RANDOM_UNIFORM",
+    "RANDOM_STANDARD_NORMAL",
+    "RANDOM_UNIFORM_INT",
+    "MULTINOMIAL",
+}
 
 
 def draws_random_numbers(model: Model) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from graphfit.errors import ToolchainError, first_line
@@ -14,7 +15,7 @@ from graphfit.runtimes.worker.wire import SIGNATURE
 from graphfit.validation.exactness import difference, is_informative
 from graphfit.validation.feeds import RANGES, CannotFeed, Feed, main_sizes, make_feed, plan_feeds, trial_count
 from graphfit.validation.metrics import OutputError, dequantized, measure
-from graphfit.validation.randomness import draws_random_numbers, with_seeds
+from graphfit.validation.randomness import UNSEEDED_OPERATORS, draws_random_numbers, with_seeds
 from graphfit.validation.specs import InputSpec, input_specs
 
 Convert = Callable[[Values], Values]
@@ -90,6 +91,7 @@ class Reference:
         ]
         self._quantization = {tensor.name: tensor.quantization for tensor in model.graph.outputs}
         self._random = draws_random_numbers(model)
+        self._may_vary = any(node.op in UNSEEDED_OPERATORS for node in model.walk())
         self._options = AS_WRITTEN[self._format]
         if any(node.op in XNNPACK_ONLY for node in model.walk()):
             self._options = {"kernels": "xnnpack"}
@@ -215,7 +217,7 @@ class Reference:
         if not actual.placement.loads:
             return Comparison("broken", f"it does not load: {first_line(actual.placement.error or '')}")
         comparison = self.compare(baseline, actual.trials, convert_outputs)
-        if comparison.status == "different" and not self._repeats(baseline):
+        if comparison.status == "different" and not self._repeats:
             return Comparison("unverified", "the original gives different outputs on each run")
         return comparison
 
@@ -237,12 +239,13 @@ class Reference:
         )
         return Execution(Placement(second.placement.loads, second.placement.error), trials)
 
-    def _repeats(self, baseline: Baseline) -> bool:
-        """Whether the original agrees with itself. Only TFLite's random operators cannot be seeded."""
-        if self._format == "onnx":
+    @cached_property
+    def _repeats(self) -> bool:
+        """Whether the original agrees with itself. Not every random operator can be seeded."""
+        if not self._may_vary:
             return True
-        again = self._run(self._runtime, self._source, [feed.values for feed in baseline.feeds])
-        return self.compare(baseline, again.trials).same
+        again = self._run(self._runtime, self._source, [feed.values for feed in self.baseline.feeds])
+        return self.compare(self.baseline, again.trials).same
 
     def compare(
         self, baseline: Baseline, trials: Sequence[Trial], convert_outputs: Convert | None = None

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 from graphfit.formats import load
+from graphfit.rewrite import Builder
+from graphfit.rewrite.editor import Editor
 from graphfit.validation import Reference, interface_changes
 from graphfit.validation.exactness import difference
 from graphfit.validation.feeds import make_feed, trial_count
 from graphfit.validation.metrics import measure
 from graphfit.validation.specs import input_specs
 from tests.runtimes.models import convolutions, tflite_convolutions
-from tests.support import parse
+from tests.support import parse, written
+from tests.tflite.models import two_signatures
 
 VECTOR = "(float[16] x) => (float[16] y)"
 BRANCH = (
@@ -92,6 +95,23 @@ def test_sizes_are_searched_until_the_original_runs():
 def test_an_original_that_cannot_run_or_gives_only_nan_is_not_verified(body):
     original = model(f"{VECTOR} {{ {body} }}")
     assert check(original, original)[0].status == "unverified"
+
+
+def test_an_original_that_differs_from_itself_is_not_verified():
+    training = "r = Constant<value_float=0.5>() t = Constant<value=bool {1}>() y = Dropout(x, r, t)"
+    original = model(f"{VECTOR} {{ {training} }}")
+    assert check(original, original)[0].status == "unverified"
+
+
+def test_every_tflite_signature_is_run():
+    original = two_signatures()
+    edited = load(original)
+    (node,) = edited.graphs[1].nodes
+    build = Builder(node.graph)
+    Editor(edited).replace({node.output: build.op("SQUARE", node.inputs[0])}, build, node)
+    same, different = check(original, original, written(edited))
+    assert (same.status, different.status) == ("same", "different")
+    assert "signature decode" in different.reason
 
 
 def test_a_split_model_and_a_changed_interface():

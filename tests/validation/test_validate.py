@@ -185,6 +185,22 @@ def test_a_delegate_that_loads_and_takes_nothing_fails(tmp_path):
     assert result.fixed.comparison.same
 
 
+def test_what_fix_pins_splits_and_builds_in_is_validated(qnn, tmp_path):
+    scaled = parse("(float[4] x, float k) => (float[4] y) { y = Mul(x, k) }")
+    pinned = graphfit.fix(scaled, qnn, pin={"k": "3"}).model
+    assert graphfit.validate(scaled, pinned, "cpu", pin={"k": "3"}).passed
+    assert not graphfit.validate(scaled, pinned, "cpu", pin={"k": "4"}).passed
+
+    detector = parse("(float[4] x) => (int64[1,?] y) { r = Relu(x) y = NonZero(r) }")
+    graphfit.fix(detector, qnn, tmp_path / "head.onnx", split_tail=True)
+    assert graphfit.validate(detector, tmp_path / "head.onnx", "cpu", tail=tmp_path / "head.tail.onnx").passed
+
+    camera = graphfit.Preprocessing(normalize="imagenet", input_type="uint8")
+    bytes_in = graphfit.fix(convolutions("Tanh"), qnn, preprocessing=camera).model
+    result = graphfit.validate(convolutions("Tanh"), bytes_in, "cpu")
+    assert result.passed and result.exact, result.failures
+
+
 def test_models_in_memory_and_in_a_bundle(tmp_path):
     assert graphfit.validate(convolutions(), convolutions().SerializeToString(), "cpu").passed
     for name, gain in (("old", 1), ("new", 2)):
