@@ -97,9 +97,7 @@ def pin_original(pair: Pair, pins: Mapping[str, Any]) -> None:
         if tensor.name in pair.original.frozen
     }
     pair.pinned = reshaped(pair.original, frozen)
-    pair.restore = [
-        change.original_feed for change in pin_inputs(Editor(pair.pinned), pins) if change.original_feed
-    ]
+    pair.restore = [change.original_feed for change in pin_inputs(Editor(pair.pinned), pins)]
 
 
 def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:
