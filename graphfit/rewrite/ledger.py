@@ -72,8 +72,8 @@ class Ledger:
         return self._entries.get(node, FREE).penalty
 
     def is_curable(self, node: Node) -> bool:
-        """Refused, and not for a dynamic input, which no rewrite of the node itself can make static."""
-        if not self.penalty(node):
+        """Refused, and not for a cause that every other form would share, such as a dynamic input."""
+        if not self.penalty(node) or any(judge.is_beyond_cure(node) for judge in self._judges):
             return False
         if node.subgraphs or all(tensor.is_static for tensor in node.inputs if tensor):
             return True

@@ -17,6 +17,7 @@ LOOK_AHEAD = 3
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
 STEPS_PER_MOVE = 300
 STEPS_PER_NEW_NODE = 6
+SPARE_REFUSALS = 1  # A later follow-up may yet take one away with it.
 COSTLY_STEPS = 8
 LARGE_REGION = 32
 FAILURES_PER_CASE = 2
@@ -91,7 +92,7 @@ class Mover:
     ) -> list[Node] | None:
         journal, before = self.editor.journal, self.ledger.total
         start = journal.position
-        may_cure = (depth > 0 or not is_first) and self._is_near_refusal(node)
+        may_cure = depth > 0 and self._is_near_refusal(node) if is_first else self.ledger.is_curable(node)
         best: tuple[Cost, list[JournalStep], list[Node]] | None = None
         for rule in self._rules_for(node):
             is_cure = rule.cures_only or rule.kind is not Kind.EXACT
@@ -145,13 +146,20 @@ class Mover:
             if not any(map(self.ledger.penalty, change.altered)):
                 return None
             depth = min(depth, 1)
+        removed_refusals = sum(bool(self.ledger.penalty(each)) for each in change.removed)
         self.ledger.record(change)
         journal = self.editor.journal
         journal.do(partial(self.steps.append, Step(rule, node.name, journal.position + 1)), self.steps.pop)
         touched = [*change.added, *change.altered]
-        return touched + self._follow_up(change, depth - 1) if depth > 0 and change.added else touched
+        return (
+            touched + self._follow_up(change, depth - 1, removed_refusals)
+            if depth > 0 and change.added
+            else touched
+        )
 
-    def _follow_up(self, change: Change, depth: int) -> list[Node]:
+    def _follow_up(self, change: Change, depth: int, removed_refusals: int) -> list[Node]:
+        """It gives up once the new nodes that stay refused outnumber those that the step removed."""
+        stuck: set[Node] = set()
         made, touched = set(change.added), []
         pending = list(reversed(in_working_order(list(surroundings(change.added, 1)))))
         while pending:
@@ -164,6 +172,10 @@ class Mover:
                 made.update(other for other in moved if other.source is None)
                 pending += reversed(moved)
                 touched += moved
+            elif node in made and self.ledger.penalty(node):
+                stuck = {each for each in (*stuck, node) if self.ledger.penalty(each)}
+                if len(stuck) > removed_refusals + SPARE_REFUSALS:
+                    break
         return touched
 
 

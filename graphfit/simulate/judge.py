@@ -27,6 +27,13 @@ class Judge:
         self._lowerings = [each for each in named if isinstance(each, Lowering)]
         self._by_op: dict[str, list[Lowering]] = {}
 
+    def is_beyond_cure(self, node: Node) -> bool:
+        """Float work on an integer-only target, away from any integers: no other form of it is taken either."""
+        if not self._profile.quantization.integer_only or not any(output.is_float for output in node.outputs):
+            return False
+        data = (tensor for tensor in node.inputs if not tensor.is_constant)
+        return not any(tensor.made_by("DEQUANTIZE", "DequantizeLinear") for tensor in data)
+
     def penalty(self, node: Node) -> int:
         """0 if the node runs on the accelerator or is gone by then, 1 if on the CPU, 100 if nothing loads.
 
