@@ -28,7 +28,7 @@ class Judge:
         self._by_op: dict[str, list[Lowering]] = {}
 
     def is_beyond_cure(self, node: Node) -> bool:
-        """Float work on an integer-only target, away from any integers: no other form of it is taken either."""
+        """Float work on an integer-only target, away from any integers: no form of it is taken."""
         if not self._profile.quantization.integer_only or not any(output.is_float for output in node.outputs):
             return False
         data = (tensor for tensor in node.inputs if not tensor.is_constant)
