@@ -13,7 +13,7 @@ from graphfit.probing.learning import Cause, by_use, learn, only_explained_by
 from graphfit.probing.limits import Data, as_limit, joined
 
 TELLING = (Outcome.ACCEPTED, Outcome.REFUSED, Outcome.FAILS)
-# A cause is dropped as a coincidence if it costs more than this, plus one for each case that only it explains.
+# A cause is dropped as a coincidence if it costs more than this, plus one for each case of its own.
 FREE_COST = 1.6
 # To say wrongly that a model does not load is worse, so only a plain cause of failure is believed.
 COST_PER_FAILURE, COSTLIEST_FAILURE = 1.5, 4.6

@@ -139,7 +139,7 @@ class Study:
         self._revise()
         for number in range(self._plan.rounds):
             before = len(self.knowledge.experiments)
-            # Each walk has its own seed, so that most stay the same, and remembered, when a few answers change.
+            # Each walk has its own seed, so that most stay the same when a few answers change.
             dice = (self._dice(number, index) for index in range(self._scaled(self._breadth(home))))
             walks = [self._changed(die.choice(starts), die, die.randint(2, 7), DARING) for die in dice]
             yield from self._ask([*self._simpler(surprises), *self._challenges(number), *walks])

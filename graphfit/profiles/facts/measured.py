@@ -140,9 +140,3 @@ def has_empty_tensor(node: Node) -> bool:
     """Whether the first input or an output has no elements, or another input that is not a constant."""
     tensors = node.inputs[:1] + [tensor for tensor in node.inputs if not tensor.is_constant] + node.outputs
     return any(0 in (tensor.shape or ()) for tensor in tensors)
-
-
-@fact
-def nested_operators(node: Node) -> list[str]:
-    """The operators in the node's subgraphs."""
-    return sorted({inner.op for inner in node.nested()})
