@@ -318,3 +318,15 @@ def test_running_sums(case):
     flags = {"exclusive": case.pick(True, False), "reverse": case.pick(True, False)}
     y = case.op("CUMSUM", case.image("float32"), axis=case.pick(1, 2, -1), **flags)
     check("cumsum-to-dense", case.to_bytes(y), ("CUMSUM",))
+
+
+@seeded()
+def test_dynamic_range_weights_become_floats(case):
+    op, shape = case.pick(
+        ("CONV_2D", (4, 1, 2, 4)), ("DEPTHWISE_CONV_2D", (1, 2, 2, 4)), ("FULLY_CONNECTED", (4, 4))
+    )
+    scales = scaled(case.rng.uniform(0.002, 0.004, 4), 0, 3 if op == "DEPTHWISE_CONV_2D" else 0)
+    weights = case.constant(case.rng.integers(-127, 128, shape), "int8", scales)
+    model = case.to_bytes(case.op(op, case.image("float32", depth=4), weights, case.floats(4)))
+    check("weights-to-floats", model, lambda node: not node.inputs[1].is_float, within=0.15)
+    leaves("weights-to-floats", apply("weights-to-floats", model).model)

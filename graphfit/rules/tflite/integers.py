@@ -1,8 +1,11 @@
 """Quantised operators that a target lacks, and needless changes of scale."""
 
+from typing import Any
+
 import numpy as np
 
 from graphfit.formats.tflite.evaluate import real_values
+from graphfit.formats.tflite.source import is_block_quantized
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rules.tflite._declare import approximate, cure, exact
@@ -16,12 +19,13 @@ from graphfit.rules.tflite._integers import (
 )
 from graphfit.rules.tflite._moves import keeps_scale
 from graphfit.rules.tflite._tables import TABULATED, Table
+from graphfit.rules.tflite._windows import CONVOLUTIONS, is_hybrid
 
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 HAVE_FLOAT_KERNELS = (
     *("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "PRELU", "LEAKY_RELU", "HARD_SWISH", "ABS", "RSQRT"),
     *("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION", "MEAN", "SUM", "AVERAGE_POOL_2D", "BATCH_MATMUL"),
-    *("RESIZE_BILINEAR", "SQRT", *TABULATED),
+    *("RESIZE_BILINEAR", "SQRT", "RELU_0_TO_1", *TABULATED),
 )
 
 
@@ -145,3 +149,22 @@ def operator_to_floats(node: Node, build: Builder) -> Proposal:
     It then rounds once, so results may be a step away from the integer kernel's.
     """
     return _in_floats(node, build) if node.output.quantization and not node.is_constant else None
+
+
+@approximate(
+    "tflite-weights-to-floats", root=(*CONVOLUTIONS, "FULLY_CONNECTED", "TRANSPOSE_CONV", "BATCH_MATMUL")
+)
+def weights_to_floats(node: Node, build: Builder) -> Proposal:
+    """Give float weights to a layer with dynamic-range quantisation: float data and integer weights.
+
+    The layer then no longer rounds its input to 8 bits, and its weights take four times the room.
+    """
+    data, weights, *rest = node.inputs
+    if not is_hybrid(node) or weights.quantization is None or is_block_quantized(weights):
+        return None
+    if node.attrs.get("weights_format", "DEFAULT") != "DEFAULT":
+        return None
+    plain: dict[str, Any] = (
+        {"asymmetric_quantize_inputs": False} if "asymmetric_quantize_inputs" in node.attrs else {}
+    )
+    return build.again(node, data, build.constant(real_values(weights)), *rest, like=node.output, **plain)
