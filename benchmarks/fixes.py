@@ -127,6 +127,38 @@ def corpus_table(bench: Bench, sources: Sources, approximate: bool) -> Iterator[
         yield row(f"**{name}**", *(total[name] for total in totals), "", "")
 
 
+def random_table(bench: Bench, sources: Sources, approximate: bool) -> Iterator[str]:
+    stages = ["as generated", "after `fix`", *["with `--approximate`"] * approximate]
+    totals = [Counter[str]() for _ in stages]
+    for path in sources.sets(bench.profile.format)["random"]:
+        placements = [bench.toolchain.place(path)]
+        for total, stage in zip(totals[1:], ("exact", "approximate"), strict=False):
+            if stage == "approximate" and placements[-1].whole:
+                placements.append(placements[-1])  # Approximate rules are only tried against a refusal.
+                continue
+            output, result = bench.fixed(path, stage, approximate=stage == "approximate")
+            placements.append(bench.toolchain.place(output) if result.applied else placements[0])
+            total["made worse"] += standing(placements[-1]) > standing(placements[0])
+            total["not verified"] += bool(result.applied) and not result.verified
+            total["a rule failed the check"] += any(entry.is_fault for entry in result.left_out)
+        if bench.details:
+            print(
+                path.stem,
+                *map(verdict, placements),
+                cpu_operators(placements[-1]),
+                sep=" | ",
+                file=sys.stderr,
+            )
+        for total, placement in zip(totals, placements, strict=True):
+            total["compile"] += placement.loads
+            total["one partition, no CPU node"] += placement.whole
+            total["partitions beyond the first"] += max(placement.partitions - 1, 0)
+    if totals[0]:
+        yield heading(f"{len(sources.seeds)} random graphs", *stages)
+        for name in dict.fromkeys([*totals[0], *totals[1]]):
+            yield row(name, *(total.get(name, "-") for total in totals))
+
+
 def gives_expected_outputs(model: Path, case: Path, cpu: Toolchain) -> bool:
     """`case` holds the input and then the outputs that ONNX's conformance test expects."""
     with np.load(case) as arrays:
@@ -186,6 +218,7 @@ def arguments() -> argparse.Namespace:
     add("--suite", type=Path, help="a folder of ONNX operator cases, each with its input and outputs as .npz")
     add("--model", action="append", metavar="PATTERN", help="only the models and cases with such a name")
     add("--unfit", action="store_true", help="leave out the operator cases that fit as exported")
+    add("--random", type=int, default=0, metavar="N", help="also the random graphs of the first N seeds")
     add("--approximate", action="store_true", help="add a column for fix --approximate")
     add("--work", type=Path, help="keep the frozen, simplified and fixed models here")
     add("--cache", type=Path, help="keep the toolchains' verdicts here")
@@ -212,6 +245,7 @@ def report(profile: Profile, sources: Sources, args: argparse.Namespace) -> None
         for table in (
             corpus_table(bench, sources, args.approximate),
             suite_table(bench, sources, args.unfit),
+            random_table(bench, sources, args.approximate),
         ):
             for line in table:
                 print(line, flush=True)
@@ -222,7 +256,8 @@ def main() -> None:
     args = arguments()
     has_models = {"onnx": args.corpus or args.suite, "tflite": args.tflite_corpus}
     with tempfile.TemporaryDirectory() as scratch:
-        sources = Sources(args.work or Path(scratch), args.corpus, args.tflite_corpus, args.suite)
+        work = args.work or Path(scratch)
+        sources = Sources(work, args.corpus, args.tflite_corpus, args.suite, seeds=range(args.random))
         for profile in list_profiles():
             if has_models[profile.format] and profile.name in (args.target or [profile.name]):
                 report(profile, sources, args)
