@@ -43,6 +43,11 @@ LAYER_NORM = """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = R
     e = Add(v, step) s = Sqrt(e) n = Div(d, s) g = Mul(n, row) y = Add(g, row)"""
 NORM = "BatchNormalization(a, per_channel, per_channel, per_channel, per_channel)"
 WINDOWS = "a = Reshape(x, %s) b = Transpose<perm=[0,2,4,1,3,5]>(a) y = Reshape(b, back)"
+BRANCH = """m = ReduceMax<keepdims=0>(x) g = Less(m, one) y = If(g) <
+    then_branch = g1 () => (float[1,4,6,6] a) { a = Abs(x) },
+    else_branch = g2 () => (float[1,4,6,6] b) { b = Mul(x, %s) }>"""
+TWO_PAIRS = """a = QuantizeLinear(x, step, middle) b = DequantizeLinear(a, step, middle)
+    c = QuantizeLinear(b, half, middle) y = DequantizeLinear(c, half, middle)"""
 DYNAMIC = """q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, bytes, z, signed) c = Cast<to=1>(p)
     k = Mul(s, step) y = Mul(c, k)"""
 
@@ -101,6 +106,9 @@ ON_QNN = [
         1,
         "Reshape Reshape Transpose",
     ),
+    ("qnn-if", BRANCH % "two", 1, "Abs If Mul"),
+    (None, BRANCH % "x", 1, ""),
+    ("ort-double-qdq", TWO_PAIRS, 0, "DequantizeLinear QuantizeLinear"),
     ("qnn-float64", "a = Cast<to=11>(x) b = Mul(a, a) y = Cast<to=1>(b)", 1, ""),
     ("qnn-dynamic-quantization", DYNAMIC, 1, ""),
     (
@@ -218,6 +226,9 @@ MISCOMPUTED = [
     (nearest("align_corners", "ceil"), True),
     (model(GELU % "root"), False),
     (model(GELU % "half"), True),
+    (model("h = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, h)"), True),
+    (model("h = HardSigmoid<alpha=0.16666667>(x) y = Mul(h, x)"), False),
+    (model("h = HardSigmoid<alpha=0.1666667>(x) y = Mul(x, h)"), False),
     (model("y = Clip<min=0.0, max=1.0>(x)", opset=10), True),
     (model("y = Clip(x, zero, one)"), False),
 ]

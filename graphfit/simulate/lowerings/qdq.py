@@ -38,7 +38,7 @@ FORMS = {
         "AveragePool GlobalAveragePool GlobalMaxPool LeakyRelu ReduceMean ReduceMin ReduceMax ReduceProd "
         "ReduceSum Relu Gelu Elu Erf HardSigmoid HardSwish Sigmoid Slice LogSoftmax Softmax Sqrt Atan Asin "
         "Sin Cos Sign Tanh Exp Log LRN Ceil Floor Round Abs Neg DepthToSpace SpaceToDepth LpNormalization "
-        "Clip Split Pad CumSum Reciprocal com.microsoft.Gelu",
+        "ReduceLogSumExp Clip Split Pad CumSum Reciprocal com.microsoft.Gelu",
         Form(),
     ),
     **_forms("Add Div Mul Pow Sub PRelu GridSample Concat Max Min", Form(None)),
@@ -88,6 +88,20 @@ def group_qdq(node: Node, context: Context) -> Lowered | None:
         seen.outputs = [_with_quantization(each.output, each) for each in after]
     members = [node, *([clip] if clip else []), *after]
     return Lowered(members, [unit], shared=list(dict.fromkeys(before)), is_group=True, seen_as=seen)
+
+
+@lowering("ort-double-qdq", roots=DEQUANTIZE, members=QUANTIZE)
+def remove_inner_pair(dequantize: Node, context: Context) -> Lowered | None:
+    """Of two QuantizeLinear, DequantizeLinear pairs in a row, the runtime keeps the outer two nodes."""
+    first, second = dequantize.inputs[0].made_by(*QUANTIZE), _quantizer(dequantize.output)
+    if first is None or second is None or first.output.only_consumer is None or second.output.is_output:
+        return None
+    readers = list(second.output.consumers)
+    if first.output.dtype != second.output.dtype or not all(each.op in DEQUANTIZE for each in readers):
+        return None
+    if any(len(quantization_of(each).scales) > 1 for each in (first, second)):
+        return None
+    return Lowered([second, dequantize], forward=first.outputs)
 
 
 def _dequantizer(tensor: Tensor, reader: Node) -> Node | None:

@@ -1,0 +1,39 @@
+"""Where the QNN provider's verdict on a node, or its result, depends on the nodes around it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfit.graph import Node
+from graphfit.profiles import Refusal
+from graphfit.simulate.lowerings import Context, Lowered, like, lowering
+
+SIXTH = float(np.float32(1 / 6))
+EPSILON = float(np.finfo(np.float32).eps)
+
+
+@lowering("qnn-hard-swish", roots=["Mul"])
+def flag_swapped_hard_swish(product: Node, context: Context) -> Lowered | None:
+    """The provider fuses x * HardSigmoid(x) to HardSwish, and is right only if the gate comes first."""
+    x, gated = product.inputs
+    gate = gated.made_by("HardSigmoid")
+    if gate is None or gate.inputs[0] is not x or gated.only_consumer is not product:
+        return None
+    if abs(gate.attrs["alpha"] - SIXTH) > EPSILON * SIXTH or gate.attrs["beta"] != 0.5:
+        return None
+    if context.support.refusals(gate) or context.support.refusals(product):
+        return None
+    note = f"{context.profile.name} computes x * HardSigmoid(x) wrongly, unless the gate comes first"
+    wrong = Refusal("runtime", context.profile.name, product.op, "wrong", note=note)
+    return Lowered([product], [like(product)], miscomputation=wrong)
+
+
+@lowering("qnn-if", roots=["If"])
+def refuse_if_with_outside_reads(branch: Node, context: Context) -> Lowered | None:
+    """Its branches may read only the model's inputs and what the provider itself computes."""
+    for tensor in branch.reads()[len(branch.inputs) :] if not context.support.refusals(branch) else ():
+        source = tensor.producer
+        if tensor.is_constant or (source and context.support.refusals(context.seen(source))):
+            note = f"a branch of the If reads {tensor.name}, which {context.profile.name} does not compute"
+            return Lowered([branch], [like(branch)], refusals=[context.refusal(branch, note)])
+    return None
