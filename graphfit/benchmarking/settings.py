@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from graphfit.benchmarking.statistics import STAGES, Stage
 from graphfit.errors import InputError, suggest
 
-LEVELS = ("off", "basic", "extended", "all")
 MODES = ("sequential", "pipelined")
 MOST_CORES = 1024
 MILLISECONDS = {"us": 1e-3, "\N{MICRO SIGN}s": 1e-3, "\N{GREEK SMALL LETTER MU}s": 1e-3, "ms": 1.0, "s": 1e3}

@@ -11,7 +11,6 @@ from graphfit.benchmarking.conclusions import conclude
 from graphfit.benchmarking.lineup import Lineup, plan_entries
 from graphfit.benchmarking.result import BenchResult
 from graphfit.benchmarking.settings import (
-    LEVELS,
     MODES,
     Setting,
     one_of,
@@ -27,6 +26,7 @@ from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
+from graphfit.runtimes.worker.ort import LEVELS
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.sources import models_on_disk, sized_like
 
@@ -118,7 +118,9 @@ def _settings(
 ) -> list[Setting]:
     if not all(1 <= count <= 1024 for count in threads):
         raise InputError("--threads takes a number from 1 to 1024")
-    levels: list[str | None] = [one_of(level, LEVELS, "--optimization") for level in _listed(optimization)]
+    levels: list[str | None] = [
+        one_of(level, tuple(LEVELS), "--optimization") for level in _listed(optimization)
+    ]
     counts: list[int | None] = list(threads)
     combinations = itertools.product(
         levels or [None],

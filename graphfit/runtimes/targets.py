@@ -13,6 +13,7 @@ from graphfit.runtimes.adapters import CPU_ADAPTERS, find_adapter
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.errors import MissingToolchainError
 from graphfit.runtimes.toolchain import Toolchain, open_toolchain
+from graphfit.runtimes.worker.ort import LEVELS
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def runtime_of(
     """Raises MissingToolchainError if nothing is known to run the profile's target."""
     declared = profile.toolchain
     own = {key: _text(value) for key, value in declared.options.items()} if declared else {}
+    _check_options(options or {})
     if delegate is not None:
         if profile.format != "tflite":
             raise InputError(f"--delegate {delegate}: a delegate is for TFLite models")
@@ -68,6 +70,14 @@ def runtime_of(
     if find_adapter(declared.adapter).format != profile.format:
         raise InputError(f"{profile.path}: the adapter {declared.adapter} takes no {profile.format} models")
     return Runtime(declared.adapter, {**own, **(options or {})})
+
+
+def _check_options(options: Mapping[str, str]) -> None:
+    """Only graphfit's own; what a provider makes of the rest is its affair."""
+    if options.get("optimization", "all") not in LEVELS:
+        raise InputError(f"--option optimization={options['optimization']}: give one of {', '.join(LEVELS)}")
+    if not re.fullmatch(r"[0-9]{1,4}", options.get("threads", "0")):
+        raise InputError(f"--option threads={options['threads']}: give a whole number")
 
 
 def _text(value: object) -> str:

@@ -220,6 +220,7 @@ def test_bad_input(island, tmp_path):
         (tmp_path / "absent.onnx", {}, "absent.onnx"),
         (island, {"min_cosine": 98}, "--min-cosine"),
         (island, {"delegate": "libvx.so"}, "for TFLite"),
+        (island, {"options": {"optimization": "max"}}, "give one of off"),
         (island, {"timeout": 0}, "--timeout"),
     ):
         with pytest.raises(InputError, match=message):

@@ -151,7 +151,7 @@ class OrtSession(Session):
             binding.bind_output(names[index], "cpu", 0, array.dtype, array.shape, array.ctypes.data)
 
         def call() -> Any:
-            self.session.run_with_iobinding(binding, quiet)
+            self.session.run_with_iobinding(binding)  # Given run options, this call is 0.1 ms slower.
             return outputs
 
         return call
