@@ -33,6 +33,7 @@ class Plan:
             set()
         )  # Steps of the runtime's own, listed under the node that caused them.
         self._copies: dict[Tensor, Tensor] = {}
+        self._graphs: dict[Graph, Graph] = {}
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
         self._count = 0
         self.glue: set[Node] = set()  # Steps that only serve another, which has the user's nodes' work.
@@ -62,7 +63,7 @@ class Plan:
     def _copy_graph(
         self, graph: Graph, parent: Graph | None, owner: Node | None = None, late: int = 0
     ) -> Graph:
-        copy = Graph(graph.name, graph.dialect, parent)
+        copy = self._graphs[graph] = Graph(graph.name, graph.dialect, parent)
         copy.inputs = [self._new(tensor, copy) for tensor in graph.inputs]
         self._copy_nodes(graph, copy, owner, late)
         copy.outputs = [self._copy(tensor, copy) for tensor in graph.outputs]
@@ -82,7 +83,7 @@ class Plan:
 
     def _copy(self, tensor: Tensor, graph: Graph) -> Tensor:
         copy = self._copies.get(tensor)
-        return self._new(tensor, graph) if copy is None else copy
+        return self._new(tensor, self._graphs.get(tensor.graph, graph)) if copy is None else copy
 
     def _copy_nodes(self, source: Graph, graph: Graph, owner: Node | None, late: int) -> None:
         runtime = self.profile.runtime
