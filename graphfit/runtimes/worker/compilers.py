@@ -31,6 +31,8 @@ class VelaSession(Session):
             source.write_bytes(self.model.read_bytes())
             accelerator = self.options.get("accelerator", "ethos-u55-128")
             arguments = [str(source), f"--accelerator-config={accelerator}", f"--output-dir={folder}"]
+            if "allocator" in self.options:
+                arguments.append(f"--tensor-allocator={self.options['allocator']}")
             sys.argv = ["vela", *arguments]
             if import_module("ethosu.vela.vela").main(arguments):
                 raise RuntimeError("Vela refused the model")
