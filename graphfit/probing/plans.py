@@ -21,7 +21,10 @@ PLANS = {
     # Partitioning alone is seven times as fast as compiling, and is where the plug-in asks QNN.
     "litert-qualcomm": Plan(options={"stage": "partition"}, effort=0.3, rounds=3, pack=120, sizes=False),
     "litert-webgpu": Plan(effort=0.3, rounds=3, pack=120, sizes=False),
-    "vela": Plan(effort=0.4, rounds=4, pack=40, sizes=SIZED_ON_VELA, timeout=60),
+    # The default allocator searches for seconds among many unconnected tensors, and decides no placement.
+    "vela": Plan(
+        options={"allocator": "LinearAlloc"}, effort=0.4, rounds=4, pack=40, sizes=SIZED_ON_VELA, timeout=60
+    ),
 }
 
 

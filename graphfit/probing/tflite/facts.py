@@ -62,7 +62,7 @@ RESIZE: Costs = {
     "upscale": 0.7,
     "power_of_two_scales": 1.3,
     "shrinks": 1.3,
-    "resize_scale[1:3].uniform": 1.8,
+    "resize_scale[1:3].uniform": 2.6,
 }
 PADDING: Costs = {"resized_axes": 1.2, "paddings.value": 1.8}
 ROWS: Costs = {"input0.shape[-3:-1].product": 2.2}
@@ -131,5 +131,5 @@ def facts_of(op: str) -> Costs:
     if "axis" in (*options, *(names or ())):
         costs |= AXES
     if op in RESIZES:  # Their sizes matter only through the factors.
-        costs = {name: cost for name, cost in costs.items() if ".shape" not in name or name.endswith("[0]")}
+        costs = {name: cost for name, cost in costs.items() if cost <= GENERAL["DATA.shape[0]"]}
     return costs | SPECIAL.get(op, {})

@@ -117,7 +117,9 @@ class Sketch:
         return self.pick("axis", usual % rank, *range(rank), -1, -rank)
 
     def activation(self) -> dict[str, str]:
-        return {"fused_activation_function": self.pick("activation", *ACTIVATIONS)}
+        name = self.pick("activation", *ACTIVATIONS)
+        require(name != "TANH" or self.type in REALS)
+        return {"fused_activation_function": name}
 
     def data(self, shape: Dims, name: str = "input", usual: str = "fed") -> Operand:
         """An input of the main type, which is fed in some cases and stored in others."""

@@ -1,4 +1,4 @@
-"""LiteRT applies a delegate that wants static shapes only if it can size every tensor before the model runs."""
+"""LiteRT applies a delegate that wants static shapes only if it can size every tensor beforehand."""
 
 from __future__ import annotations
 
