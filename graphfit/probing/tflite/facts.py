@@ -65,7 +65,6 @@ RESIZE: Costs = {
     "resize_scale[1:3].uniform": 2.6,
 }
 PADDING: Costs = {"resized_axes": 1.2, "paddings.value": 1.8}
-ROWS: Costs = {"input0.shape[-3:-1].product": 2.2}
 SPECIAL: dict[str, Costs] = {
     **dict.fromkeys(BINARY, BROADCAST),
     **dict.fromkeys(("ADD", "SUB"), BROADCAST | RESCALE),
@@ -75,7 +74,6 @@ SPECIAL: dict[str, Costs] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D"), CONVOLUTION),
     **dict.fromkeys(RESIZES, RESIZE),
     **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), PADDING),
-    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), ROWS),
     "MUL": BROADCAST | {"log2_product_rescale": 1.3},
     "PRELU": BROADCAST | {"alpha.shape[:-1].product": 1.5},
     "POW": BROADCAST | {"input1.value.uniform": 1.8},
@@ -117,6 +115,8 @@ RESTATED |= {
     "filter_width",
     "boundaries",
 }
+# A resize's sizes matter only through its factors. In the others, size is too easily mistaken for rank.
+SIZELESS = (*RESIZES, "SOFTMAX", "SPLIT")
 UNNAMED_INPUTS = ("input1", "input2")
 
 
@@ -130,6 +130,6 @@ def facts_of(op: str) -> Costs:
     costs |= {name: 1.0 for name in options if name not in RESTATED}
     if "axis" in (*options, *(names or ())):
         costs |= AXES
-    if op in RESIZES:  # Their sizes matter only through the factors.
+    if op in SIZELESS:
         costs = {name: cost for name, cost in costs.items() if cost <= GENERAL["DATA.shape[0]"]}
     return costs | SPECIAL.get(op, {})
