@@ -33,7 +33,7 @@ class ModelBuilder:
         self,
         name: str,
         shape: Sequence[int | None],
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike | None = "float32",
         quantization: Quantization | None = None,
     ) -> Tensor:
         tensor = self._tensor(name, dtype, tuple(shape), quantization)
@@ -50,7 +50,10 @@ class ModelBuilder:
         return tensor
 
     def variable(
-        self, shape: Sequence[int], dtype: DTypeLike = "float32", quantization: Quantization | None = None
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike | None = "float32",
+        quantization: Quantization | None = None,
     ) -> Tensor:
         """The state of a recurrent operator."""
         tensor = self._tensor(self._name("state"), dtype, tuple(shape), quantization)
