@@ -24,7 +24,8 @@ class Scheme:
     def __init__(self, s: Sketch, operands: Sequence[Operand]) -> None:
         assert s.stored_as
         self.stored_as = usual = s.stored_as
-        self.symmetric = s.flag("symmetric")
+        # What is gathered from a stored table has the table's zero point.
+        self.symmetric = s.flag("symmetric", usual=s.op == "Gather" and operands[0].value is not None)
         self.output_type = s.pick("output type", usual, OTHER_WIDTH[usual], OTHER_SIGN[usual])
         self.rescales = s.flag("output has its own scale")
         covered = [operand for operand in operands if self.covers(operand)]
