@@ -19,12 +19,13 @@ from pathlib import Path
 import graphfit
 from graphfit.report.lint import render
 from graphfit.report.terminal import Terminal
+from graphfit.rewrite.catalogue import built_in_rules
 
-TIME_LIMIT_S = 120
+CPU_LIMIT_S, TIME_LIMIT_S = 30, 600
 MEMORY_LIMIT_BYTES = 4 * 2**30
-LARGEST_MODEL_BYTES = 16 * 2**20
+LARGEST_MODEL_BYTES = 5 * 2**20
 TARGETS = {".onnx": ("qnn-htp", "rk3588", "nnapi", "webgpu"), ".tflite": ("xnnpack", "ethos-u65", "qnn-htp")}
-OUTCOMES = {0: "read", 2: "refused", 3: "traceback", -signal.SIGALRM: "hang"}
+OUTCOMES = {0: "read", 2: "refused", 3: "traceback", -signal.SIGPROF: "hang", -signal.SIGALRM: "hang"}
 # Most of a file is weights, and damage there shows nothing. Names mark where the graph is.
 LANDMARKS = (b"Conv", b"conv", b"Add", b"Mul", b"Relu", b"Shape", b"axis", b"pads", b"input", b"model")
 
@@ -56,6 +57,7 @@ def corrupted(data: bytes, seed: int) -> bytes:
 
 def try_in_child(path: Path, target: str, with_fix: bool) -> str:
     if (child := os.fork()) == 0:
+        signal.setitimer(signal.ITIMER_PROF, CPU_LIMIT_S)
         signal.alarm(TIME_LIMIT_S)
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
         code = 0
@@ -88,6 +90,7 @@ def main() -> None:
     for suffix, targets in TARGETS.items():  # Loads the modules and profiles once, for every child.
         for path in [path for path in models if path.suffix == suffix][:1]:
             graphfit.lint(path, targets, config=False)
+    built_in_rules()
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(arguments.seed, arguments.seed + arguments.copies):

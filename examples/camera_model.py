@@ -3,9 +3,9 @@
     python examples/camera_model.py camera.onnx
 
 It takes NHWC pixels with a dynamic batch and normalises them in the graph. An encoder with BatchNorm
-feeds a gate, and a decoder upsamples again. The gate's Softsign and the decoder's Mish are activations
-that NPUs refuse, so the model keeps its islands even once its shapes are frozen. The weights are
-seeded noise: the graph is realistic, and the masks mean nothing.
+feeds a gate, and a decoder upsamples again. Qualcomm's NPU refuses the gate's Softsign, and takes the
+decoder's Mish only as a partition of its own, so the model is in pieces even once its shapes are
+frozen. The weights are seeded noise: the graph is realistic, and the masks mean nothing.
 """
 
 import sys

@@ -68,7 +68,7 @@ class Search:
 
     def run(self) -> None:
         """Exact rules as far as they go, and then approximate ones, if given, on what is still refused."""
-        first, before = self.standing, self._outcome()
+        first, before, work = self.standing, self._outcome(), self.ledger.total.work
         # Plain gains first: there is no point in curing a node that can be dropped.
         self._round(depth=0)
         self._settle()
@@ -76,8 +76,11 @@ class Search:
             self.mover.approximate = True
             self._settle()
         is_changed_anyway = self.start > 0 or bool(self.editor.model.frozen)
-        if not is_changed_anyway and self._outcome() == before:
-            self.editor.journal.seek(self.start)  # Only folding that the runtime does by itself.
+        # Folding that the runtime does by itself is no gain, nor is a larger model all on the CPU.
+        is_all_on_cpu = all(partitions == NO_PARTITION for _, partitions, _ in self.standing.ranks)
+        is_futile = self._outcome() == before or (is_all_on_cpu and self.ledger.total.work > work)
+        if is_futile and not is_changed_anyway:
+            self.editor.journal.seek(self.start)
             self.standing = first
 
     def _outcome(self) -> tuple[object, ...]:

@@ -2,6 +2,7 @@ import pytest
 
 import graphfit
 from examples.camera_model import camera_model
+from examples.my_npu import run as my_npu
 from graphfit.profiles import load_profile
 from graphfit.runtimes import Toolchain
 
@@ -18,3 +19,9 @@ def test_the_real_compiler_cuts_the_frozen_example_and_takes_the_fixed_one_whole
     assert before.partitions == frozen.after.partitions > 2
     assert "Softsign" in {node.op for node in before.cpu}
     assert (after.partitions, list(after.cpu), fixed.ok) == (1, [], True)
+
+
+def test_the_users_own_rule_cures_the_users_own_target():
+    result = my_npu.main()
+    assert "softsign-without-division" in {entry.rule for entry in result.applied}
+    assert (result.after.target, result.after.cpu) == ("my-npu", ())
