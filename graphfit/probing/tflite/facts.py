@@ -88,7 +88,6 @@ SPECIAL: dict[str, Costs] = {
         "permutation": 1.8,
         "moves_batch": 1.2,
         "has_negative_setting": 1.4,
-        "largest_outer_product": 1.9,
     },
     "RESHAPE": {"has_negative_setting": 1.2, "keeps_batch": 1.8},
     "SLICE": {"has_negative_setting": 1.2, "resized_axes": 1.5},
@@ -116,7 +115,7 @@ RESTATED |= {
     "boundaries",
 }
 # A resize's sizes matter only through its factors. In the others, size is too easily mistaken for rank.
-SIZELESS = (*RESIZES, "SOFTMAX", "SPLIT")
+SIZELESS = (*RESIZES, "SOFTMAX", "SPLIT", "TRANSPOSE")
 UNNAMED_INPUTS = ("input1", "input2")
 
 

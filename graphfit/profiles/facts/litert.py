@@ -34,10 +34,11 @@ def has_variable_input(node: Node) -> bool:
 
 @fact
 def data_ranks(node: Node) -> list[int]:
-    """The ranks of the outputs and of the inputs that carry data: no constants, weights or settings."""
+    """The ranks of the outputs and of the inputs that carry data: no constants, settings or resources."""
     is_named = node.op in INPUT_NAMES and node.op not in ("PRELU", "SELECT", "SELECT_V2", "BATCH_MATMUL")
     inputs = [_data(node)] if is_named else node.inputs
-    return [tensor.rank for tensor in (*inputs, *node.outputs) if tensor and not tensor.is_constant]
+    tensors = (*inputs, *node.outputs)
+    return [tensor.rank for tensor in tensors if tensor.dtype is not None and not tensor.is_constant]
 
 
 @fact
@@ -251,9 +252,3 @@ def permutation(node: Node) -> str:
 def moves_batch(node: Node) -> bool:
     """Whether a TRANSPOSE moves the first axis."""
     return _order(node)[:1] not in ([], [0])
-
-
-@fact
-def largest_outer_product(node: Node) -> int:
-    """The largest product of the data's sizes along all but two of its axes."""
-    return math.prod(sorted(_data(node).dims)[2:])
