@@ -78,6 +78,12 @@ def _unknown_operators(profile: Profile, format: str) -> Iterator[str]:
     lists = {"supported": profile.supported, "unsupported": profile.unsupported, "ops": list(profile.ops)}
     for index, limit in enumerate(profile.limits):
         lists[f"limits[{index}]"] = limit.ops + limit.except_ops
+    for key in ("never_folds", "expands", "layout_sensitive"):
+        lists[f"runtime.{key}"] = list(getattr(profile.runtime, key))
+    for key in ("trivial_ops", "stop_ops"):
+        lists[f"partitioning.{key}"] = getattr(profile.partitioning, key)
+    for index, device in enumerate(profile.partitioning.devices):
+        lists[f"partitioning.devices[{index}].unsupported"] = device.unsupported
     valid = operator_names(format)
     for key, names in lists.items():
         for name in names:
@@ -90,6 +96,9 @@ def _unknown_operators(profile: Profile, format: str) -> Iterator[str]:
 def _unknown_facts(profile: Profile, format: str) -> Iterator[str]:
     for index, shared in enumerate(profile.limits):
         yield from _facts_of(shared, f"limits[{index}]", shared.ops, format)
+    for place, device in enumerate(profile.partitioning.devices):
+        for index, shared in enumerate(device.limits):
+            yield from _facts_of(shared, f"partitioning.devices[{place}].limits[{index}]", shared.ops, format)
     for op, entry in profile.ops.items():
         for index, limit in enumerate(entry.limits):
             yield from _facts_of(limit, f"ops.{op}.limits[{index}]", [op], format)

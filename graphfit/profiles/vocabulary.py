@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
 
 TYPE_NAMES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool", "string", "unknown"),
@@ -17,14 +16,12 @@ def operator_names(format: str) -> set[str]:
     if format == "onnx":
         # ONNX Runtime has this one in the standard domain.
         return {*_onnx_settings(), "SimplifiedLayerNormalization"}
-    return {name for name in vars(_tflite_schema().BuiltinOperator) if name.isupper()}
+    return set(_tflite_settings())
 
 
 def setting_names(format: str, ops: list[str]) -> set[str] | None:
     """The attributes and inputs of any of the operators (of all, if none is given); None if not known."""
-    if format != "onnx":
-        return None
-    known = _onnx_settings()
+    known = _onnx_settings() if format == "onnx" else _tflite_settings()
     if any(op not in known for op in ops):
         return None
     return {name for op in ops or known for name in known[op]}
@@ -42,7 +39,12 @@ def _onnx_settings() -> dict[str, set[str]]:
     return settings
 
 
-def _tflite_schema() -> Any:
-    from ai_edge_litert import schema_py_generated
+@cache
+def _tflite_settings() -> dict[str, set[str]]:
+    from graphfit.formats.tflite.operators import INPUT_ALIASES, INPUT_NAMES, options_table
+    from graphfit.formats.tflite.schema import BUILTINS, TABLES
 
-    return schema_py_generated
+    return {
+        op: {"input", *INPUT_ALIASES, *INPUT_NAMES.get(op, ()), *TABLES.get(options_table(op) or "", ())}
+        for op in BUILTINS
+    }

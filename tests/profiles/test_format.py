@@ -163,6 +163,8 @@ def test_a_variant_adds_to_a_list_and_keeps_inherited_evidence(profile):
         ),
         ("supported = ['Conve']", "supported: unknown operator 'Conve'; did you mean 'Conv'"),
         ("format = 'tflite'\nsupported = ['CONV2D']", "did you mean 'CONV_2D'"),
+        ("format = 'tflite'\nops.CONV_2D.limits = [{ facts = ['strid_h'], max = 1 }]", "mean 'stride_h'"),
+        ("partitioning.stop_ops = ['TopKK']", "partitioning.stop_ops: unknown operator 'TopKK'"),
         ("extends = 'qnn-hpt'", "extends: unknown profile 'qnn-hpt'; did you mean 'qnn-htp'"),
         ("extends = './chip.toml'", "extends itself"),
         ("drop = ['rank']", "drop: no inherited limit has the id 'rank'"),

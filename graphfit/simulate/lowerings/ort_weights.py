@@ -71,7 +71,9 @@ def fuse_gemm(product: Node, context: Context) -> Lowered | None:
         rows = left.shape[0] if left.shape else None
         if bias.shape not in ((columns,), (1, columns), (rows, 1), (rows, columns)):
             return None
-        return Lowered([product, add], [like(product, "Gemm", [left, right, bias], add.outputs, attrs)])
+        gemm = like(product, "Gemm", [left, right, bias], add.outputs, attrs)
+        gemm.order = add.order
+        return Lowered([product, add], [gemm])
     if bias.shape != (columns,):
         return None
     rows = left.size // max(left.dims[-1], 1)
