@@ -34,7 +34,7 @@ def _bounds(bounds: Bounds) -> Data:
 
 def _as_data(limit: Limit, tool: str) -> Data:
     assert limit.evidence
-    data = {"facts": limit.facts} | _bounds(limit) | {"use": limit.use}
+    data: Data = {"facts": limit.facts} | _bounds(limit) | {"use": limit.use}
     data["when"] = {fact: shortest(_bounds(bounds)) for fact, bounds in limit.when.items()}
     data["effect"] = None if limit.effect == "cpu" else limit.effect
     data["evidence"] = limit.evidence.model_dump(exclude_defaults=True, exclude={"kind", "tool"})

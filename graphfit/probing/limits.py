@@ -97,16 +97,15 @@ def joined(limits: Sequence[Data]) -> list[Data]:
     merged: dict[str, Data] = {}
     for index, limit in enumerate(limits):
         scope = [limit.get(key) for key in ("facts", "use", "when", "effect")]
-        first = merged.setdefault(repr(scope if "facts" in limit else index), limit)
+        first: Data = merged.setdefault(repr(scope if "facts" in limit else index), limit)
         if first is limit:
             continue
         for key, tighter in (("min", max), ("max", min), ("multiple_of", max)):
             if key in limit:
-                first[key] = tighter(limit[key], first.get(key, limit[key]))
+                first[key] = tighter(limit[key], first[key]) if key in first else limit[key]
         if "allowed" in limit:
-            first["allowed"] = [
-                item for item in first.get("allowed", limit["allowed"]) if item in limit["allowed"]
-            ]
+            earlier = first.setdefault("allowed", limit["allowed"])
+            first["allowed"] = [item for item in earlier if item in limit["allowed"]]
         if "refused" in limit:
             first["refused"] = sorted({*first.get("refused", ()), *limit["refused"]}, key=str)
         first["evidence"] = both(first["evidence"], limit["evidence"])

@@ -77,7 +77,7 @@ def profile_text(settings: Data, findings: Sequence[Finding], is_whole: bool = T
 
 
 def _identity(limit: Data) -> str:
-    return statement(limit) + limit.get("evidence", {}).get("tool", "")
+    return statement(limit) + str(limit.get("evidence", {}).get("tool", ""))
 
 
 def _shared(findings: Sequence[Finding]) -> dict[str, tuple[Data, list[str]]]:

@@ -123,7 +123,9 @@ def _described(proto: TypeProto) -> Operand | None:
     sizes: list[Any] = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
     require(all(size is None or size >= 0 for size in sizes))
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
-    return Operand(tuple(sizes if tensor.HasField("shape") else [None]), dtype)
+    if not tensor.HasField("shape"):
+        sizes = [None]
+    return Operand(tuple(sizes), dtype)
 
 
 class _Surroundings:

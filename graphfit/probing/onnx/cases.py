@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -17,7 +18,7 @@ from graphfit.probing.onnx.facts import facts_of
 from graphfit.probing.onnx.sketch import RECIPES, Sketch, schema_of
 from graphfit.profiles import Profile, Support
 from graphfit.runtimes import Placement
-from graphfit.simulate.lowerings import LOWERINGS, Context
+from graphfit.simulate.lowerings import LOWERINGS, Context, Lowering
 from graphfit.simulate.lowerings.qdq import DEQUANTIZE
 
 FATAL_ONLY = 4
@@ -91,7 +92,7 @@ def _opset(case: Case) -> int:
 
 
 def _has_definition(case: Case) -> bool:
-    schema = schema_of(case.op, _opset(case))
+    schema: Any = schema_of(case.op, _opset(case))
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
@@ -100,5 +101,6 @@ def _as_seen(node: Node) -> Node | None:
     if not any(tensor.made_by(*DEQUANTIZE) for tensor in node.inputs):
         return node
     groups = LOWERINGS.entries()["qdq-groups"]
+    assert isinstance(groups, Lowering)
     group = groups.match(node, Context(Profile(), Support(Profile()))) if node.op in groups.roots else None
     return group.seen_as if group else None

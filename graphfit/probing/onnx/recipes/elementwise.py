@@ -79,7 +79,7 @@ def _pair(s: Sketch, second_type: str | None = None) -> list[Operand]:
     *("Less", "LessOrEqual", "Mod", "Mul", "Or", "Sub", "Xor", "BitShift", "GeGLU", "SwiGLU"),
 )
 def binary(s: Sketch) -> Call:
-    settings = {"direction": "LEFT"} if s.op == "BitShift" else {}
+    settings: dict[str, Any] = {"direction": "LEFT"} if s.op == "BitShift" else {}
     settings |= s.options(**ATTRIBUTES.get(s.op, {}))
     return s.call(*_pair(s), **settings)
 
@@ -120,7 +120,9 @@ def clip(s: Sketch) -> Call:
     data = s.data(s.shape())
     low, high = s.pick("bounds", (0, 6), (-1, 1), (1, 5), (0, None), (None, 6), (None, None))
     if s.version < 11:
-        return s.call(data, **{name: float(v) for name, v in (("min", low), ("max", high)) if v is not None})
+        return s.call(
+            data, min=None if low is None else float(low), max=None if high is None else float(high)
+        )
     if low is not None and s.dtype.startswith("u"):
         low = abs(low)
     bounds = (None if v is None else s.setting(name, v, s.dtype) for name, v in (("min", low), ("max", high)))

@@ -1,5 +1,7 @@
 """Operators that read or write by index."""
 
+from typing import Any
+
 import numpy as np
 
 from graphfit.probing.choices import require
@@ -14,7 +16,7 @@ def _indices(s: Sketch, shape: Dims, *types: str) -> Operand:
     return s.setting("indices", np.full(shape, fill), s.pick("index type", *(types or ("int64", "int32"))))
 
 
-def _reduction(s: Sketch) -> dict[str, str]:
+def _reduction(s: Sketch) -> dict[str, Any]:
     return s.option("reduction", *REDUCTIONS[: 4 if s.version >= 18 else 2])
 
 

@@ -61,7 +61,7 @@ def gemm(s: Sketch) -> Call:
     left = s.data((depth, rows) if trans_a else (rows, depth))
     right = s.operand("B", (columns, depth) if trans_b else (depth, columns), channel_axis=1 - trans_b)
     shapes = {"row": (columns,), "wide": (1, columns), "full": (rows, columns), "column": (rows, 1)}
-    shapes |= {"one": (1,), "ones": (1, 1), "scalar": ()}  # type: ignore[dict-item]
+    shapes |= {"one": (1,), "ones": (1, 1), "scalar": ()}
     form = s.pick("C shape", *shapes, *(["absent"] if s.version >= 11 else []))
     bias = s.operand("C", shapes[form], role="bias") if form in shapes else None
     scales = s.options(alpha=(0.5, 2.0), beta=(0.0, 0.5, 2.0))

@@ -2,6 +2,7 @@
 
 import math
 from itertools import permutations
+from typing import Any
 
 from graphfit.probing.choices import require
 from graphfit.probing.onnx.sketch import Call, Sketch, recipe
@@ -108,7 +109,7 @@ def slice_(s: Sketch) -> Call:
     backward = {"part": (size - 1, 0), "to the end": (-1, -INT64_MAX), "whole": (size, -size - 1)}
     ranges = forward if step > 0 else backward
     start, end = ranges[s.pick("range", *ranges)]
-    values = {"starts": [start], "ends": [end], "axes": [axis], "steps": [step]}
+    values: dict[str, Any] = {"starts": [start], "ends": [end], "axes": [axis], "steps": [step]}
     if len(shape) > 1 and s.flag("two axes"):
         for name, value in zip(values, (0, 1, (axis - 1) % len(shape), 1), strict=True):
             values[name].insert(0, value)
@@ -117,7 +118,7 @@ def slice_(s: Sketch) -> Call:
     if s.version >= 10 and s.pick("index type", "int64", "int32") == "int32":
         require(abs(end) < 2**31)
         return s.call(s.data(shape), *(s.setting(name, value, "int32") for name, value in values.items()))
-    return s.call(s.data(shape), *(), **{**values, "outputs": 1})
+    return s.call(s.data(shape), **values)
 
 
 @recipe("Expand")
