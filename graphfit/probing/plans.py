@@ -20,10 +20,11 @@ PLANS = {
     "litert-xnnpack": Plan(effort=0.5, rounds=5, pack=40, sizes=False),
     # Partitioning alone is seven times as fast as compiling, and is where the plug-in asks QNN.
     "litert-qualcomm": Plan(options={"stage": "partition"}, effort=0.3, rounds=3, pack=120, sizes=False),
-    "litert-webgpu": Plan(effort=0.3, rounds=3, pack=120, sizes=False),
-    # The default allocator searches for seconds among many unconnected tensors, and decides no placement.
+    # Random combinations crash it often, and each crash is slow to single out.
+    "litert-webgpu": Plan(effort=0.3, rounds=0, pack=120, sizes=False),
+    # The default allocator searches for seconds among many unconnected tensors.
     "vela": Plan(
-        options={"allocator": "LinearAlloc"}, effort=0.4, rounds=4, pack=40, sizes=SIZED_ON_VELA, timeout=60
+        options={"allocator": "Greedy"}, effort=0.4, rounds=4, pack=40, sizes=SIZED_ON_VELA, timeout=60
     ),
 }
 

@@ -33,6 +33,7 @@ class TfliteCases(Cases):
         self._habits = Habits(
             usual_type="int8" if profile.quantization and profile.quantization.integer_only else "float32",
             reads_versions=profile.toolchain is None or find_adapter(profile.toolchain.adapter).runs,
+            has_cap=profile.partitioning.max_partitions is not None,
             unpacks=any(name.endswith("-weights") for name in profile.runtime.lowerings),
         )
 
@@ -46,6 +47,7 @@ class TfliteCases(Cases):
         operands = [operand for operand in (*call.inputs, *call.results) if operand]
         largest = max(math.prod(operand.shape or ()) for operand in operands)
         require(largest <= LARGEST_TENSOR)
+        require(not self._habits.has_cap or all(operand.origin != "float16" for operand in operands))
         drawn = hashlib.sha256(repr((op, sorted(choices.settings.items()))).encode()).hexdigest()
         data = repr((op, call)).encode()
         risky = any(map(_is_risky, operands)) and op not in TAKE_FED_INDICES

@@ -82,7 +82,7 @@ SPECIAL: dict[str, Costs] = {
     "TRANSPOSE_CONV": WINDOW
     | WEIGHTS
     | {"output_follows_stride": 1.3, "stride_divides_input": 1.2, "input.shape[1]": 2.0},
-    "FULLY_CONNECTED": WEIGHTS,
+    "FULLY_CONNECTED": WEIGHTS | {"one_row_a_batch": 1.3},
     "BATCH_MATMUL": WEIGHTS | {"inputs.rank.uniform": 1.6, "inputs.type.uniform": 1.2, "same_batches": 1.4},
     "TRANSPOSE": {
         "permutation": 1.8,

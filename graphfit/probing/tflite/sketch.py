@@ -74,6 +74,8 @@ class Habits:
     usual_type: str = "float32"
     reads_versions: bool = True
     unpacks: bool = True  # To its runtime, float16 weights behind a DEQUANTIZE are constants.
+    # With a cap on partitions, a case that waits for a DEQUANTIZE on the CPU is dropped whatever it is.
+    has_cap: bool = False
 
 
 class Sketch:

@@ -252,3 +252,9 @@ def permutation(node: Node) -> str:
 def moves_batch(node: Node) -> bool:
     """Whether a TRANSPOSE moves the first axis."""
     return _order(node)[:1] not in ([], [0])
+
+
+@fact
+def one_row_a_batch(node: Node) -> bool:
+    """Whether a FULLY_CONNECTED reads all of its input but the first axis as one row."""
+    return math.prod(node.inputs[0].dims[1:]) == node.inputs[1].dim(-1)

@@ -150,8 +150,11 @@ def convolution_3d(s: Sketch) -> Call:
 def fully_connected(s: Sketch) -> Call:
     s.use_types(*REALS)
     shape = s.shape(2, 1, 3, 4, 5)
+    image = s.pick("image", "none", "one pixel", "flattened")
+    shape = {"one pixel": (1, 1, 1, shape[-1]), "flattened": (1, 3, 3, shape[-1])}.get(image, shape)
     keeps = s.flag("keep_num_dims")
-    depth = math.prod(shape[1:]) if len(shape) > 2 and not keeps and s.flag("flattens") else shape[-1]
+    flattens = len(shape) > 2 and not keeps and (image == "flattened" or s.flag("flattens"))
+    depth = math.prod(shape[1:]) if flattens else shape[-1]
     features = s.size("features", 8, 1, cap=LARGEST_SIZE)
     weights = _weights(s, (features, depth), 0)
     options = {"keep_num_dims": keeps, "asymmetric_quantize_inputs": s.flag("asymmetric"), **s.activation()}
