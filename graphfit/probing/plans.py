@@ -16,7 +16,7 @@ PLANS = {
     "ort": ORT,
     "ort-qnn": Plan(options=ORT.options, sizes=SIZED_ON_QNN),
     "ort-webgpu": Plan(options=ORT.options, quantized=False, sizes=False),
-    "rknn": Plan(effort=0.25, rounds=3, pack=60, pivots=False, quantized=False, between=True, timeout=240),
+    "rknn": Plan(effort=0.3, rounds=2, pack=14, pivots=False, sizes=False, timeout=40),
     "litert-xnnpack": Plan(effort=0.5, rounds=5, pack=40, sizes=False),
     # Partitioning alone is seven times as fast as compiling, and is where the plug-in asks QNN.
     "litert-qualcomm": Plan(options={"stage": "partition"}, effort=0.3, rounds=3, pack=120, sizes=False),
@@ -34,6 +34,10 @@ def plan_for(adapter: str) -> Plan:
 
 
 def cases_for(profile: Profile, plan: Plan) -> Cases:
+    if profile.toolchain and profile.toolchain.adapter == "rknn":
+        from graphfit.probing.onnx.rknn import RknnCases
+
+        return RknnCases(plan)
     if profile.format == "onnx":
         from graphfit.probing.onnx.cases import OnnxCases
 

@@ -6,6 +6,7 @@ which sees partitions. Every move lowers a whole-number cost and rounds are capp
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from graphfit.graph import Node
 from graphfit.graph.order import CycleError
@@ -15,6 +16,7 @@ from graphfit.rewrite.editor import Editor, is_live
 from graphfit.rewrite.ledger import Ledger, neighbours
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
+from graphfit.rewrite.schedule import REORDER_NODES, reorder
 from graphfit.simulate import Judge, outline
 
 MOST_ROUNDS = 12
@@ -54,6 +56,8 @@ class Search:
     def __init__(self, editor: Editor, profiles: Sequence[Profile], rules: Sequence[Rule]) -> None:
         self.editor, self._profiles = editor, profiles
         self._has_approximate = any(rule.kind is Kind.APPROXIMATE for rule in rules)
+        usable = (rule for rule in rules if editor.model.format in rule.formats)
+        self._reordering = next((rule for rule in usable if rule.name == REORDER_NODES), None)
         self.ledger = Ledger(editor, [Judge(editor.model, profile) for profile in profiles])
         self.mover = Mover(editor, self.ledger, rules)
         self.start = editor.journal.position
@@ -72,6 +76,7 @@ class Search:
         # Plain gains first: there is no point in curing a node that can be dropped.
         self._round(depth=0)
         self._settle()
+        self._reorder()
         if self._has_approximate and self.ledger.total.penalty:
             self.mover.approximate = True
             self._settle()
@@ -90,6 +95,19 @@ class Search:
         for _ in range(MOST_ROUNDS):
             if not self._round(LOOK_AHEAD):
                 break
+
+    def _reorder(self) -> None:
+        if self._reordering is None or not self.standing.is_cut:
+            return
+        journal, start = self.editor.journal, self.editor.journal.position
+        reorder(self.editor, self.standing.on_cpu)
+        after = self._simulate_if_no_worse(self.standing)
+        if after is None or after.ranks == self.standing.ranks:
+            journal.seek(start)
+            return
+        self.standing = after
+        step = Step(self._reordering, self.editor.model.graph.name, journal.position + 1)
+        journal.do(partial(self.steps.append, step), self.steps.pop)
 
     def _round(self, depth: int) -> bool:
         journal, before, cost = self.editor.journal, self.standing, self.ledger.total

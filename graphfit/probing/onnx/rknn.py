@@ -1,0 +1,140 @@
+"""The ONNX cases for Rockchip's compiler, which is slow, renames its layers and has an old importer."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from graphfit.probing.cases import Case, Outcome
+from graphfit.probing.choices import Choices
+from graphfit.probing.onnx.assembly import assemble
+from graphfit.probing.onnx.cases import OnnxCases
+from graphfit.probing.onnx.sketch import RECIPES, Sketch, schema_of
+from graphfit.runtimes import Placement
+
+T = TypeVar("T", bound=Hashable)
+
+NEWEST_OPSET = 19
+# The importer converts every model to one opset, so another matters only where the meaning changed.
+OPSETS = {"Scatter": (10,), "Upsample": (9,)}
+OPSETS_WITH_FLATTENING = dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), (NEWEST_OPSET, 12))
+UNASKED = ("Optional", "Sequence", "Random", "String", "com.microsoft.", "ai.onnx.ml.")
+OWN_FACTS = {"Pow": {"input1.value": 1.0}, "Div": {"input0.constant": 0.8}}
+NEVER_CAUSES = ("static", "graph_input", "graph_output", "quantiz", "symmetric", "has_empty_tensor")
+
+# The options, beyond the usual one, of the choices that are cut short. Dynamic and empty tensors fail
+# whatever the operator, and all fare alike at the graph's edges: the runtime's part of the profile says so.
+Narrowing = Mapping[str, tuple[Hashable, ...]]
+SWEEP: Narrowing = {
+    "dynamic": (),
+    "place": (),
+    "type": ("int32",),
+    "rank": (1, 2, 3, 4, 5),
+    "channels": (3,),
+    "width": (5, 64),
+}
+SHORT_SWEEP: Narrowing = {
+    **SWEEP,
+    "rank": (3, 5),
+    "type": (),
+    "channels": (),
+    "width": (),
+    "height": (),
+    "batch": (),
+}
+# Rockchip's list of NPU operators, and those that its importer rewrites to them. Any other is asked once.
+SWEPT: dict[str, Narrowing] = dict.fromkeys(
+    (
+        *("Add", "ArgMax", "AveragePool", "BatchNormalization", "Cast", "Concat", "Conv", "ConvTranspose"),
+        *("DepthToSpace", "Div", "Expand", "Gather", "Gemm", "GlobalAveragePool", "GlobalMaxPool"),
+        *("InstanceNormalization", "LayerNormalization", "MatMul", "Max", "MaxPool", "Min", "Mul", "Pad"),
+        *("Pow", "PRelu", "ReduceMax", "ReduceMean", "ReduceSum", "Resize", "Slice", "Softmax"),
+        *("SpaceToDepth", "Split", "Sub", "Tile", "Transpose", "Where"),
+    ),
+    SWEEP,
+) | dict.fromkeys(
+    (
+        *("Abs", "And", "Clip", "Einsum", "Elu", "Equal", "GatherElements", "Greater", "GroupNormalization"),
+        *("GRU", "Hardmax", "HardSigmoid", "HardSwish", "LeakyRelu", "Less", "LogSoftmax", "LpNormalization"),
+        *(
+            "LSTM",
+            "MeanVarianceNormalization",
+            "Mish",
+            "Neg",
+            "Not",
+            "Or",
+            "ReduceL1",
+            "ReduceL2",
+            "ReduceMin",
+        ),
+        *("Relu", "ScatterND", "Sigmoid", "Softplus", "Sqrt", "Sum", "Tanh", "Upsample"),
+    ),
+    SHORT_SWEEP,
+)
+
+
+class _Narrowed(Choices):
+    """Offers the usual option, and those of the others that are worth a compile."""
+
+    def __init__(self, choices: Choices, narrowing: Narrowing | None) -> None:
+        self._all = choices
+        self._narrowing = narrowing
+        self.knobs, self.settings = choices.knobs, choices.settings
+
+    def pick(self, name: str, *options: T, **how: Any) -> T:
+        return self._all.pick(name, *self._kept(name, options), **how)
+
+    def size(self, name: str, *options: int, **how: Any) -> int:
+        return self._all.size(name, *self._kept(name, options), **how)
+
+    def _kept(self, name: str, options: tuple[T, ...]) -> tuple[T, ...]:
+        wanted = () if self._narrowing is None else self._narrowing.get(name, options)
+        return (*options[:1], *(each for each in options[1:] if each in wanted))
+
+
+def _opsets(op: str) -> tuple[int, ...]:
+    return OPSETS.get(op) or OPSETS_WITH_FLATTENING.get(op) or (NEWEST_OPSET,)
+
+
+class _Sketch(Sketch):
+    def __init__(self, op: str, choices: Choices) -> None:
+        super().__init__(op, Choices({}), quantize=False)
+        self.pick, self.flag, self.size = choices.pick, choices.flag, choices.size
+        self.opset = self.pick("opset", *_opsets(op))
+        schema = schema_of(op, self.opset)
+        assert schema
+        self.version = schema.since_version
+
+
+class RknnCases(OnnxCases):
+    def operators(self) -> list[str]:
+        known = (op for op in super().operators() if not any(part in op for part in UNASKED))
+        return [op for op in known if (schema := schema_of(op, _opsets(op)[0])) and not schema.deprecated]
+
+    def make(self, op: str, choices: Choices) -> Case:
+        narrowed = _Narrowed(choices, SWEPT.get(op))
+        sketch = _Sketch(op, narrowed)
+        call = RECIPES[op](sketch)
+        if op == "LayerNormalization":  # The importer knows no default for it.
+            call.attributes.setdefault("epsilon", 1e-5)
+        case = assemble(sketch, call, narrowed, between=True)
+        # The importer gives up on many of these, and one compile is cheaper than halving a pack.
+        is_steered = any(each and each.typical is not None for each in call.inputs)
+        may_hang = op == "Einsum" or choices.settings.get("rank") == 5
+        return replace(case, risky=is_steered or may_hang or op not in SWEPT)
+
+    def outcomes(self, cases: Sequence[Case], placement: Placement) -> list[Outcome]:
+        """A case is refused if any layer made from it is on the CPU, under whichever name.
+
+        Reshapes do not count, since the shapes on either side decide where those run. Nor do the
+        neighbours that the case was given.
+        """
+        left = [node for node in placement.cpu if node.op != "Reshape"]
+
+        def is_refused(case: Case) -> bool:
+            return any(case.name in node.name and f"n{case.name}" not in node.name for node in left)
+
+        return [Outcome.REFUSED if is_refused(case) else Outcome.ACCEPTED for case in cases]
+
+    def facts(self, op: str) -> Mapping[str, float]:
+        costs = {**super().facts(op), **OWN_FACTS.get(op, {})}.items()
+        return {fact: cost for fact, cost in costs if not any(part in fact for part in NEVER_CAUSES)}

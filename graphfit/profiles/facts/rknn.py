@@ -1,0 +1,64 @@
+"""Facts that only Rockchip's compiler cares about."""
+
+from __future__ import annotations
+
+import math
+
+from graphfit.graph import Node
+from graphfit.profiles.facts import fact
+
+LONGEST_KERNEL, TAPS_PER_PIECE = 31, 16
+
+
+@fact
+def omitted_attributes(node: Node) -> list[str]:
+    """The attributes that an ONNX file leaves to their defaults."""
+    written = getattr(node.source, "attribute", None)
+    return [] if written is None else sorted(set(node.attrs) - {attribute.name for attribute in written})
+
+
+def _pieces(conv: Node) -> int:
+    longest = max(conv.inputs[1].dims[2:])
+    return math.ceil(longest / TAPS_PER_PIECE) if longest > LONGEST_KERNEL else 0
+
+
+@fact
+def rknn_kernel_pieces(node: Node) -> int:
+    """For a Conv whose kernel is too long: the pieces into which all such kernels of the graph are cut."""
+    if not _pieces(node):
+        return 0
+    return sum(_pieces(each) for each in node.graph.members if each.op == "Conv")
+
+
+@fact
+def rknn_splits_batched_conv(node: Node) -> bool:
+    """Whether a Reshape to three axes stands between a Conv that has a batch and a Split.
+
+    The compiler makes a Split of several Slices. It also makes a batch of the groups that a Transpose
+    moves out of a Conv's channels, as in YOLO's box decoder.
+    """
+    conv, readers = node.inputs[0].made_by("Conv"), [reader.op for reader in node.output.consumers]
+    if conv is None or conv.output.rank != 4 or node.output.rank != 3:
+        return False
+    if "Split" not in readers and readers.count("Slice") < 2:
+        return False
+    swap = (conv.inputs[0].made_by("Softmax") or conv).inputs[0].made_by("Transpose")
+    is_grouped = swap and swap.attrs.get("perm") == [0, 2, 1, 3]
+    return conv.output.dim(0) > 1 or bool(is_grouped)
+
+
+@fact
+def rknn_scales_transposed_attention(node: Node) -> bool:
+    """Whether a MatMul makes attention scores from queries that are scaled and transposed, as in YOLO11."""
+    after, scores = set(), node.output
+    while (step := scores.only_consumer) and step.op in ("Reshape", "Softmax", "Transpose"):
+        after.add(step.op)
+        scores = step.output
+    before, queries = set(), node.inputs[0]
+    while step := queries.made_by("Mul", "Reshape", "Transpose"):
+        fed = [tensor for tensor in step.inputs if not tensor.is_constant]
+        if len(fed) != 1:
+            break
+        before.add(step.op)
+        queries = fed[0]
+    return {"Mul", "Transpose"} <= before and {"Softmax", "Transpose"} <= after
