@@ -184,7 +184,8 @@ def shuffle_channels(d: Draft, x: Tensor) -> Tensor:
 
 
 def crop(d: Draft, x: Tensor) -> Tensor:
-    axis, form = d.rng.randrange(1, x.rank), d.rng.choice(["sized", "to the end", 1, 2, -1])
+    forms: list[str | int] = ["sized", "to the end", 1, 2, -1]
+    axis, form = d.rng.randrange(1, x.rank), d.rng.choice(forms)
     need(x.dim(axis) > 3)
     begin = [int(index == axis) for index in range(x.rank)]
     if isinstance(form, str):
@@ -199,8 +200,10 @@ def split_and_gate(d: Draft, x: Tensor) -> Tensor:
     axis = d.rng.choice([1, x.rank - 1])
     half, odd = divmod(x.dim(axis), 2)
     need(not odd)
-    op, sizes = d.rng.choice([("SPLIT", {}), ("SPLIT_V", {"size_splits": [half, half]})])
-    first, second = d.builder.multi(op, 2, *([None, x] if op == "SPLIT" else [x]), axis=axis, **sizes)
+    if d.rng.choice(["SPLIT", "SPLIT_V"]) == "SPLIT":
+        first, second = d.builder.multi("SPLIT", 2, None, x, axis=axis)
+    else:
+        first, second = d.builder.multi("SPLIT_V", 2, x, axis=axis, size_splits=[half, half])
     return d.compute("MUL", first, d.compute("LOGISTIC", second))
 
 

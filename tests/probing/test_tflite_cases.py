@@ -40,6 +40,8 @@ def test_the_facts_that_are_learned_from_are_those_of_the_file(cases, kind):
     drawn = [make(cases, op, type=kind) for op in cases.operators()]
     read = {node.name: node for node in load(cases.pack(drawn)).graph.nodes}
     for case, node in zip(drawn, cases.nodes(drawn), strict=True):
+        for output in read[case.name].outputs:
+            output.is_constant = False  # The reader folds constants; these runtimes do not.
         facts = {name: parse(name) for name in cases.facts(case.op)}
         in_file = {name: fact(read[case.name]) for name, fact in facts.items()}
         assert {name: fact(node) for name, fact in facts.items()} == in_file, case.op

@@ -132,7 +132,7 @@ def _rank_for_axes(node: Node) -> int:
 @fact
 def axis_is_batch_dims(node: Node) -> bool:
     """Whether a GATHER indexes the first axis after its batch axes."""
-    return data_axes(node) == [node.attrs.get("batch_dims", 0)]
+    return bool(data_axes(node) == [node.attrs.get("batch_dims", 0)])
 
 
 @fact

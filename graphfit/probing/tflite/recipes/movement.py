@@ -122,7 +122,7 @@ def strided_slice(s: Sketch) -> Call:
         begin = [start - size for start, size in zip(begin, shape, strict=True)]
     if step > 0 and s.flag("negative end"):
         end = [-1 if size > 2 else size for size in shape]
-    masks = {name: s.pick(name, 0, 1, 2**rank - 1) for name in ("begin_mask", "end_mask")}
+    masks: dict[str, Any] = {name: s.pick(name, 0, 1, 2**rank - 1) for name in ("begin_mask", "end_mask")}
     special = s.pick("special", "none", "shrink_axis_mask", "new_axis_mask", "ellipsis_mask", "offset")
     if special != "none":
         masks[special] = 1 if special == "offset" else 1 << s.pick("special axis", *range(rank))
@@ -191,7 +191,8 @@ def resize(s: Sketch) -> Call:
         int((size - corners) * by) + corners for size, by in zip(shape[1:3], (factor, other), strict=True)
     ]
     require(min(sizes) > 0)
-    return s.call(s.data(shape), s.setting("size", sizes), **({} if mode == "plain" else {mode: True}))
+    options: dict[str, Any] = {} if mode == "plain" else {mode: True}
+    return s.call(s.data(shape), s.setting("size", sizes), **options)
 
 
 @recipe("DYNAMIC_UPDATE_SLICE")
