@@ -190,8 +190,8 @@ def flex_to_builtin(node: Node, build: Builder) -> Proposal:
     """Replace a float32 TensorFlow (Flex) operator that has no attributes by built-in operators.
 
     It covers AddV2, Sub, Mul, RealDiv, Reciprocal, Relu, Relu6, Sigmoid, Tanh, Softplus, Softsign and
-    Transpose. LiteRT cannot run the original without the Flex delegate, so such a fix is reported as not
-    verified.
+    Transpose. LiteRT cannot run the original without the Flex delegate, so `fix` cannot check the result, and
+    writes it only with `--unverified`.
     """
     name, x = node.op_type, Term.of(node, build)
     if x.tensor.type_name != "float32" or any(tensor.type_name == "int64" for tensor in node.inputs):
