@@ -11,9 +11,10 @@ from graphfit.fixing.request import Request
 from graphfit.fixing.staging import tail_path
 from graphfit.fixing.verifier import Verifier
 from graphfit.formats import load
-from graphfit.graph import Model
+from graphfit.graph import Model, Node
 from graphfit.progress import report_progress
 from graphfit.rewrite import opset_choice
+from graphfit.rewrite.editor import is_used
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.validation import Comparison
@@ -21,6 +22,7 @@ from graphfit.validation import Comparison
 # A difference within either of these is float32's rounding, grown on its way through the model.
 ROUNDING_SHARE = 1e-3
 ROUNDING_ABSOLUTE = 5e-7
+LONG_RANKING = 64
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Pipeline:
         with Verifier(self._source, self._given, model, self._request) as self._verifier:
             self._verifier.meanwhile = meanwhile
             self._outcome.notes += self._verifier.warnings
+            if not self._request.interface.preprocessing and any(map(_ranks_many, model.walk())):
+                self._spare_arithmetic()
             # Each pass gives something more up, so this ends.
             while not self._finish(self._best_draft(model)):
                 model = load(self._source, self._request.shapes, self._name)
@@ -102,7 +106,8 @@ class Pipeline:
             if not self._passes(comparison, draft, steps):
                 is_exact = steps <= draft.exact_steps
                 if is_exact and _is_rounding(comparison) and not self._keeps_rounding:
-                    return self._spare_arithmetic()
+                    self._spare_arithmetic()
+                    return False
                 return self._blame(draft, steps, comparison)
         if comparison.status == "unverified" and not self._request.allow_unverified:
             return self._withhold(f"{comparison.reason}; --unverified writes the rewrites all the same")
@@ -133,12 +138,11 @@ class Pipeline:
             return comparison.relative_error <= self._request.max_error
         return comparison.status in ("same", "unverified")
 
-    def _spare_arithmetic(self) -> bool:
+    def _spare_arithmetic(self) -> None:
         self._keeps_rounding = True
         self._outcome.notes.append(
             "the outputs are sensitive to rounding, so only arithmetic that the target refuses is rewritten"
         )
-        return False
 
     def _blame(self, draft: Draft, failing: int, comparison: Comparison) -> bool:
         """Bisect the steps for the first after which the check fails."""
@@ -191,6 +195,15 @@ class Pipeline:
         else:
             shutil.copyfile(self._source, self._path)
         return [self._path]
+
+
+def _ranks_many(node: Node) -> bool:
+    """In a long ranking the last bit can reorder near ties, too rarely for the check to see it."""
+    if node.op not in ("TopK", "TOPK_V2") or len(node.outputs) < 2 or not node.inputs[0].is_float:
+        return False
+    indices = node.outputs[1]
+    kept = (indices.shape or (None,))[node.attrs.get("axis", -1) if indices.shape else 0]
+    return is_used(indices) and (kept is None or kept >= LONG_RANKING)
 
 
 def _is_rounding(comparison: Comparison) -> bool:

@@ -176,3 +176,11 @@ def test_a_model_that_amplifies_rounding_keeps_its_arithmetic_and_is_still_cured
     result = graphfit.fix(parse(text, {"two": np.float32(2)}), target, **only(slightly_off, neg_as_sub))
     assert (applied(result), result.left_out, result.ok) == ({"neg-as-sub": 1}, (), True)
     assert "sensitive to rounding" in result.notes[0]
+
+
+@pytest.mark.parametrize(("count", "is_merged"), [(5, True), (100, False)])
+def test_arithmetic_before_a_long_ranking_is_left_as_it_is(tmp_path, count, is_merged):
+    text = f"""(float[200] x) => (int64[{count}] order) {{
+        a = Mul(x, third) b = Mul(a, third) best, order = TopK(b, count) }}"""
+    model = parse(text, {"third": np.float32(1 / 3), "count": [count]})
+    assert bool(graphfit.fix(model, toy_target(tmp_path, "Mul TopK")).applied) == is_merged
