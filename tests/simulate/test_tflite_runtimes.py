@@ -83,6 +83,12 @@ def int8_weights_behind_dequantize():
     return b.to_bytes(convolve(b, x, weights))
 
 
+@case(xnnpack=(1, []), ethos_u85=(0, ["CONV_2D"]))
+def dynamic_range_weights():
+    b, x = start("float32")
+    return b.to_bytes(convolve(b, x, b.constant(np.ones((4, 1, 1, 4)), "int8", scaled(0.1))))
+
+
 @case(xnnpack=(0, ["CONV_2D", "ZEROS_LIKE"]))
 def computed_weights():
     b, x = start("float32")
