@@ -13,6 +13,7 @@ from typing import Any
 
 from benchmarks.processes import GRAPHFIT, Usage, measure
 
+Writer = Callable[[Path, int], None]
 NODE_COUNTS = (10_000, 100_000)
 LAYER_WIDTH = 4096  # One layer's weights are 64 MiB.
 PEER_LOAD = "import sys, onnx; onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1]))"
@@ -31,7 +32,7 @@ def write_long(path: Path, nodes: int) -> None:
         plan += [("Mul", f"t{10 * block}"), ("Tanh",), ("Conv", f"w{block}"), ("Add", "x"), ("Tanh",)]
         for index, (op, *others) in enumerate(plan, 10 * block):
             steps.append(helper.make_node(op, [f"t{index}", *others], [f"t{index + 1}"]))
-    weights.append(numpy_helper.from_array(np.float32(0.5), "half"))
+    weights.append(numpy_helper.from_array(np.array(0.5, np.float32), "half"))
     _save(path, [helper.make_node("Relu", ["x"], ["t0"]), *steps], weights, [1, 4, 4, 4], external=False)
 
 
@@ -61,7 +62,7 @@ def _save(path: Path, nodes: list[Any], weights: list[Any], shape: list[int], ex
     onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data")
 
 
-def built(write: Callable[[Path, int], None], path: Path, size: int) -> str:
+def built(write: Writer, path: Path, size: int) -> str:
     # In another process: a child's peak memory starts from that of the process that forks it.
     process = multiprocessing.Process(target=write, args=(path, size))
     process.start()
@@ -81,9 +82,10 @@ def main() -> None:
     with_peer = not parser.parse_args().skip_peer
     print(f"| model | tool | seconds | peak MB | exit |\n|{' --- |' * 5}")
     with tempfile.TemporaryDirectory() as scratch:
-        folder, usages = Path(scratch), {}
+        folder = Path(scratch)
+        usages: dict[tuple[int, str], Usage] = {}
         output = str(folder / "out.onnx")
-        cases = [(f"{count:,} nodes", write_long, count) for count in NODE_COUNTS]
+        cases: list[tuple[str, Writer, int]] = [(f"{n:,} nodes", write_long, n) for n in NODE_COUNTS]
         cases += [("1 GB in one file", write_heavy, 16), ("2.2 GB, external data", write_heavy, 33)]
         for title, write, size in cases:
             model = built(write, folder / "model.onnx", size)

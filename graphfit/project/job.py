@@ -72,9 +72,7 @@ class Job:
     def targets(self) -> list[str]:
         given = self._arguments.targets or self.settings.targets
         listed = [given] if isinstance(given, str | os.PathLike) else given
-        names = [
-            part for t in map(os.fspath, listed) for part in ([t] if os.path.isfile(t) else split_commas(t))
-        ]
+        names = [part for t in map(str, listed) for part in ([t] if os.path.isfile(t) else split_commas(t))]
         if not names:
             raise InputError(f"{self.file.name}: no target: pass --target, or set `targets` in graphfit.toml")
         return list(dict.fromkeys(names))

@@ -23,7 +23,7 @@ class OnnxDialect(Dialect):
     def __init__(self, proto: ModelProto, weights: Weights) -> None:
         self.weights = weights
         self.ir_version = proto.ir_version
-        imports = [entry for owner in (*proto.functions, proto) for entry in owner.opset_import]
+        imports = [*(entry for each in proto.functions for entry in each.opset_import), *proto.opset_import]
         self.opsets = {"" if e.domain in schemas.STANDARD_DOMAINS else e.domain: e.version for e in imports}
         if not proto.opset_import:
             raise Invalid("it names no opset, as happens when a file is truncated")

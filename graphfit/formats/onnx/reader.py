@@ -36,7 +36,7 @@ def read_body(proto: GraphProto, dialect: OnnxDialect) -> Graph:
 class _Reader:
     def __init__(self, proto: GraphProto, dialect: OnnxDialect, outer: _Reader | None, is_main: bool = True):
         self.proto, self.dialect, self.is_main = proto, dialect, is_main and outer is None
-        self.graph = Graph(proto.name, dialect, outer.graph if outer else None)
+        self.graph: Graph = Graph(proto.name, dialect, outer.graph if outer else None)
         self.graph.source = proto
         self.own: dict[str, Tensor] = {}
         self.scope: ChainMap[str, Tensor] = outer.scope.new_child(self.own) if outer else ChainMap(self.own)

@@ -13,7 +13,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 
 @dataclass(frozen=True)
 class Operator:
-    schema: defs.OpSchema
+    schema: Any  # An OpSchema. ONNX's stubs lack some of its members.
     version: int
     defaults: dict[str, Any]
     attribute_types: dict[str, int]
@@ -25,7 +25,7 @@ class Operator:
 @cache
 def operator(op: str, opset: int, domain: str = "") -> Operator | None:
     try:
-        schema = defs.get_schema(op, opset, domain)
+        schema: Any = defs.get_schema(op, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
     attributes = schema.attributes

@@ -28,7 +28,7 @@ def write_model(model: Model, dialect: OnnxDialect, path: Path) -> list[Path]:
 
 def to_proto(model: Model, dialect: OnnxDialect, storage: Storage) -> ModelProto:
     """The model as it now stands. Large tensors are references, for `storage` to resolve."""
-    proto = _copy_without(model.source, ("graph", "metadata_props"))
+    proto: ModelProto = _copy_without(model.source, ("graph", "metadata_props"))
     # IR 4 is the first in which a weight need not be an input too.
     proto.ir_version = max(proto.ir_version, 4)
     for key, value in model.metadata.items():
