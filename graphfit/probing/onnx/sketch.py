@@ -23,7 +23,8 @@ PLAIN_TYPES = (
 )
 QDQ_TYPES = ("qdq-uint8", "qdq-int8", "qdq-uint16", "qdq-int16")
 SCHEMA_TYPE_NAMES = {"float32": "float", "float64": "double"}
-WITH_WEIGHTS = ("Conv", "Gemm", "MatMul", "LayerNormalization", "InstanceNormalization")
+WITH_WEIGHTS = ("Conv", "Gemm", "MatMul", "LayerNormalization", "InstanceNormalization", "PRelu")
+VERSIONS_WITH_NEW_INPUTS = {"Attention": (24,)}
 ALL_RANKS = (4, 0, 1, 2, 3, 5, 6, 7)
 USUAL_SIZES, LARGEST_SIZE = 64, 20_000
 LARGEST_CONSTANT = 1 << 22
@@ -104,7 +105,7 @@ class Sketch:
         self.op = op
         self.pick, self.flag, self.size = choices.pick, choices.flag, choices.size
         versions = _versions(op) or {1: COMMON_OPSETS[0]}
-        self.version = self.pick("version", *versions)
+        self.version = self.pick("version", *versions, pivots=VERSIONS_WITH_NEW_INPUTS.get(op, ()))
         self.opset = versions[self.version]
         self.stored_as: str | None = None  # The integer type of a QDQ case.
         self._quantize = quantize

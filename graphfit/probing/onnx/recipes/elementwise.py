@@ -104,7 +104,7 @@ def variadic(s: Sketch) -> Call:
 @recipe("PRelu")
 def prelu(s: Sketch) -> Call:
     shape = s.shape()
-    return s.call(s.data(shape), s.operand("slope", broadcast(s, "slope shape", shape, "channel-short")))
+    return s.call(s.data(shape), s.operand("slope", broadcast(s, "slope shape", shape, "one")))
 
 
 @recipe("Where")
