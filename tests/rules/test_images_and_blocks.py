@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rules.sketch import Sketch, declines, holds, lacks
+from tests.rules.sketch import Sketch, conv, declines, holds, lacks
 
 
 def short_kernels(node):
@@ -197,3 +197,19 @@ def test_a_scale_moves_behind_a_product():
 def test_a_scale_that_varies_stays():
     s = Sketch()
     assert declines("scale-after-product", s.model(scaled_product(s, 2, 1, 1)))
+
+
+def test_rows_become_channels():
+    def draw(s):
+        s.vary()
+        data = s.input(s.randint(1, 2), 3, s.randint(2, 8), s.randint(1, 5))
+        return conv(s, data, 3, 2, kernel_shape=[1, 1])
+
+    holds("conv-rows-to-channels", draw)
+
+
+@pytest.mark.parametrize("oddity", [{"kernel_shape": [1, 3]}, {"strides": [2, 1]}, {"pads": [1, 0, 0, 0]}])
+def test_rows_stay_under_any_other_window(oddity):
+    s = Sketch()
+    model = s.model(conv(s, s.input(1, 3, 4, 5), 3, 2, **{"kernel_shape": [1, 1], **oddity}))
+    assert declines("conv-rows-to-channels", model)

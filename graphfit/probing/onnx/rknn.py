@@ -15,11 +15,19 @@ T = TypeVar("T", bound=Hashable)
 
 NEWEST_OPSET = 19
 # The importer converts every model to one opset, so another matters only where the meaning changed.
-OPSETS = {"Scatter": (10,), "Upsample": (9,)}
+OPSETS = {"AveragePool": (17,), "Scatter": (10,), "Upsample": (9,)}
 OPSETS_WITH_FLATTENING = dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), (NEWEST_OPSET, 12))
 UNASKED = ("Optional", "Sequence", "Random", "String", "com.microsoft.", "ai.onnx.ml.")
 OWN_FACTS = {"Pow": {"input1.value": 1.0}, "Div": {"input0.constant": 0.8}}
-NEVER_CAUSES = ("static", "graph_input", "graph_output", "quantiz", "symmetric", "has_empty_tensor")
+NEVER_CAUSES = (
+    "static",
+    "graph_input",
+    "graph_output",
+    "quantiz",
+    "symmetric",
+    "has_empty_tensor",
+    "axes.present",
+)
 
 # The options, beyond the usual one, of the choices that are cut short. Dynamic and empty tensors fail
 # whatever the operator, and all fare alike at the graph's edges: the runtime's part of the profile says so.
@@ -71,13 +79,42 @@ SWEPT: dict[str, Narrowing] = dict.fromkeys(
     SHORT_SWEEP,
 )
 
+# Choices with other options than the recipe's, where its usual case is refused or much of it is invalid here.
+REPLACED: dict[str, Narrowing] = {
+    "AveragePool": {"padding": ("even", "none", "end", "SAME_UPPER")},
+    "Div": {"swapped": (True, False)},
+    "Pad": {
+        "amount": (1, 2),
+        "height": (6,),
+        "batch": (3,),
+        "has axes": (False,),
+        "sides": ((1, 1), (0, 1)),
+        "type": ("float32",),
+    },
+    "Pow": {
+        "second is constant": (True, False),
+        "second shape": ("scalar", "one", "channel"),
+        "exponent": (2, 3, 0.5, -0.5, -1, 1.5, 4),
+        "swapped": (False,),
+    },
+    "Resize": {
+        "rank": (4, 3),
+        "given": ("sizes", "scales"),
+        "mode": ("linear", "nearest", "cubic"),
+        "has axes": (False,),
+        "height": (6,),
+        **dict.fromkeys(("exclude_outside", "extrapolation_value", "cubic_coeff_a"), (None,)),
+    },
+}
+
 
 class _Narrowed(Choices):
     """Offers the usual option, and those of the others that are worth a compile."""
 
-    def __init__(self, choices: Choices, narrowing: Narrowing | None) -> None:
+    def __init__(self, choices: Choices, op: str) -> None:
         self._all = choices
-        self._narrowing = narrowing
+        self._narrowing = SWEPT.get(op)
+        self._replaced: Mapping[str, tuple[Any, ...]] = REPLACED.get(op, {})
         self.knobs, self.settings = choices.knobs, choices.settings
 
     def pick(self, name: str, *options: T, **how: Any) -> T:
@@ -87,6 +124,8 @@ class _Narrowed(Choices):
         return self._all.size(name, *self._kept(name, options), **how)
 
     def _kept(self, name: str, options: tuple[T, ...]) -> tuple[T, ...]:
+        if name in self._replaced:
+            return self._replaced[name]
         wanted = () if self._narrowing is None else self._narrowing.get(name, options)
         return (*options[:1], *(each for each in options[1:] if each in wanted))
 
@@ -111,7 +150,7 @@ class RknnCases(OnnxCases):
         return [op for op in known if (schema := schema_of(op, _opsets(op)[0])) and not schema.deprecated]
 
     def make(self, op: str, choices: Choices) -> Case:
-        narrowed = _Narrowed(choices, SWEPT.get(op))
+        narrowed = _Narrowed(choices, op)
         sketch = _Sketch(op, narrowed)
         call = RECIPES[op](sketch)
         if op == "LayerNormalization":  # The importer knows no default for it.
@@ -136,5 +175,8 @@ class RknnCases(OnnxCases):
         return [Outcome.REFUSED if is_refused(case) else Outcome.ACCEPTED for case in cases]
 
     def facts(self, op: str) -> Mapping[str, float]:
-        costs = {**super().facts(op), **OWN_FACTS.get(op, {})}.items()
-        return {fact: cost for fact, cost in costs if not any(part in fact for part in NEVER_CAUSES)}
+        own = {"names_axes": 0.95} if op.startswith("Reduce") else OWN_FACTS.get(op, {})
+        costs = {**super().facts(op), **own}.items()
+        # No size is bisected, so where many cases are drawn, one could only explain them by chance.
+        unlikely = NEVER_CAUSES + ((".shape", ".elements") if op in REPLACED else ())
+        return {fact: cost for fact, cost in costs if not any(part in fact for part in unlikely)}

@@ -62,3 +62,9 @@ def rknn_scales_transposed_attention(node: Node) -> bool:
         before.add(step.op)
         queries = fed[0]
     return {"Mul", "Transpose"} <= before and {"Softmax", "Transpose"} <= after
+
+
+@fact
+def names_axes(node: Node) -> bool:
+    """Whether a reduction has `axes`, be that an attribute or an input in its version."""
+    return "axes" in node.attrs or node.input("axes") is not None

@@ -86,8 +86,8 @@ class _Reshaper:
 
     def _is_accepted(self, step: Node) -> bool:
         if step not in self._accepted:
-            verdict = self._plan.verdicts.get(step)
-            self._accepted[step] = not (self._plan.support.refusals(step) if verdict is None else verdict)
+            verdict, seen = self._plan.verdicts.get(step), self._plan.views.get(step, step)
+            self._accepted[step] = not (self._plan.support.refusals(seen) if verdict is None else verdict)
         return self._accepted[step]
 
     def passes_through(self, step: Node) -> bool:
@@ -98,7 +98,7 @@ class _Reshaper:
 
     def held_by(self, step: Node | None, tensor: Tensor) -> Held:
         """With no step, by the caller."""
-        if step is None or tensor.rank > 4:
+        if step is None or tensor.rank > 4 or (step.op == "Clip" and tensor in step.inputs[1:]):
             return Held(tensor.dims, tensor.rank == 4)
         image = as_image(tensor.dims)
         if not self._is_accepted(step):

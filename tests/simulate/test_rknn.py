@@ -1,0 +1,170 @@
+"""Each case is judged by the simulator and, if it is installed, by Rockchip's compiler itself."""
+
+import re
+
+import numpy as np
+import pytest
+from onnx.shape_inference import infer_shapes
+
+import graphfit
+from graphfit.formats import load
+from graphfit.profiles import load_profile
+from graphfit.runtimes import is_installed, open_toolchain
+from graphfit.simulate import outline
+from tests.support import parse
+
+PROFILE = load_profile("rk3588", "onnx")
+FLOATS = {
+    "zero": 0,
+    "matrix": np.ones((16, 8)),
+    "half": 0.5,
+    "one": 1,
+    "root": 2**0.5,
+    "gains": np.ones(8),
+    "table": np.ones((3000, 16)),
+    "bins": np.arange(16).reshape(1, 16, 1, 1),
+    "bank": np.ones((2, 1, 1, 256)),
+}
+INTS = {
+    "i0": [0],
+    "i1": [1],
+    "i2": [2],
+    "i3": [3],
+    "i4": [4],
+    "end": [99],
+    "mask_axes": [1, 2],
+    "sides": [1, 4, 24],
+    "flat": [1, 3, 1, 49],
+    "tall": [1, 1, 3, 7, 7],
+    "back": [1, 3, 7, 7],
+    "heads": [1, 2, 24, 100],
+    "pixels": [1, 4, 2, 2, 8, 8],
+    "wide": [1, 4, 16, 16],
+    "thirds": [8, 8, 8],
+    "merged": [1, 16, 10, 10],
+}
+CONSTANTS = {name: np.float32(value) for name, value in FLOATS.items()}
+CONSTANTS |= {name: np.array(value, np.int64) for name, value in INTS.items()}
+ATTENTION = """a = Relu(x) h = Reshape(a, heads) q, k, v = Split<axis=2>(h, thirds) %s p = Softmax<axis=-1>(s)
+    u = Transpose<perm=[0,1,3,2]>(p) o = MatMul(v, u) r = Reshape(o, merged) y = Relu(r)"""
+SCALED_SCORES = "t = Transpose<perm=[0,1,3,2]>(q) m = MatMul(t, k) s = Mul(m, half)"
+SCALED_QUERIES = "m = Mul(q, half) t = Transpose<perm=[0,1,3,2]>(m) s = MatMul(t, k)"
+PHASES = """e = Slice(x, i0, end, i2, i2) o = Slice(x, i1, end, i2, i2) a = Slice(e, i0, end, i3, i2)
+    b = Slice(o, i0, end, i3, i2) c = Slice(e, i1, end, i3, i2) d = Slice(o, i1, end, i3, i2)
+    y = Concat<axis=1>(a, b, c, d)"""
+# The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
+CASES = {
+    "whole groups": ("1,4,16", "y = Relu(x)", set()),
+    "ragged groups": ("1,4,12", "y = Relu(x)", {"Reshape"}),
+    "a CPU operator needs no image": ("1,4,12", "y = Sinh(x)", {"Sinh"}),
+    "nor a packed one": ("1,4,12", "y = Exp(x)", {"Exp"}),
+    "any layout": ("1,4,12", "y = Elu(x)", set()),
+    "ragged planes": (
+        "1,3,7,7",
+        "a = Relu(x) b = Reshape(a, flat) y = MaxPool<kernel_shape=[1,2]>(b)",
+        {"Reshape"},
+    ),
+    "five axes": ("1,3,7,7", "a = Reshape(x, tall) b = Relu(a) y = Reshape(b, back)", set()),
+    "unread": ("1,4,8,8", "a = Sinh(x) y = Relu(x)", set()),
+    "no-op": ("1,4,8,8", "a = Relu(x) b = Dropout(a) y = Tanh(b)", set()),
+    "reciprocal": ("1,4,8,8", "y = Reciprocal(x)", {"Div"}),
+    "gelu": ("1,4,8,8", "a = Div(x, root) e = Erf(a) b = Add(e, one) c = Mul(x, b) y = Mul(c, half)", set()),
+    "patch merging": ("1,8,8,8", PHASES, set()),
+    "attention": ("1,48,10,10", ATTENTION % SCALED_SCORES, set()),
+    "scaled queries": ("1,48,10,10", ATTENTION % SCALED_QUERIES, None),
+    "pixel shuffle": (
+        "1,16,8,8",
+        "a = Reshape(x, pixels) b = Transpose<perm=[0,1,4,2,5,3]>(a) y = Reshape(b, wide)",
+        set(),
+    ),
+    "einsum": ("1,16,24", 'y = Einsum<equation="nka,km->nma">(x, matrix)', set()),
+    "and": (
+        "1,4,8,8",
+        "a = Less(x, one) b = Less(x, half) c = And(a, b) n = Neg(x) y = Where(c, x, n)",
+        {"Cast", "Less"},
+    ),
+    "float64": (
+        "1,4,8,8",
+        "a = Relu(x) b = Cast<to=11>(a) c = Mul(b, b) d = Cast<to=1>(c) y = Tanh(d)",
+        set(),
+    ),
+    "int64": ("1,4,8,8", "a = ArgMax<axis=1>(x) b = Cast<to=1>(a) y = Tanh(b)", {"ArgMax", "Cast"}),
+    "times zero": ("1,4,8,8", "a = Sinh(x) b = Mul(a, zero) y = Add(x, b)", set()),
+    "dynamic": ("N,4,8,8", "y = Relu(x)", None),
+    "layer norm": ("1,4,8", "y = LayerNormalization<axis=-1, epsilon=0.01>(x, gains, gains)", set()),
+    "layer norm by default": ("1,4,8", "y = LayerNormalization(x, gains, gains)", None),
+    "split of a batch": (
+        "4,16,1,24",
+        "a = Tanh(x) c = Conv(a, bins) r = Reshape(c, sides) l, u = Split<axis=1>(r) y = Sub(l, u)",
+        None,
+    ),
+}
+
+
+def model(shape, body, opset=17):
+    used = {name: value for name, value in CONSTANTS.items() if re.search(rf"\b{name}\b", body)}
+    return infer_shapes(parse(f"(float[{shape}] x) => (y) {{ {body} }}", used, opset))
+
+
+def predicted(proto):
+    result = outline(load(proto), PROFILE)
+    return {each.op for each in result.cpu} if result.loads else None
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    if not is_installed("rknn"):
+        pytest.skip("RKNN is not installed")
+    with open_toolchain("rknn", {"chip": "rk3588"}) as toolchain:
+        yield toolchain
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_simulator(name):
+    shape, body, expected = CASES[name]
+    assert predicted(model(shape, body)) == expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_compiler(name, compiler):
+    shape, body, expected = CASES[name]
+    placement = compiler.place(model(shape, body).SerializeToString())
+    assert ({node.op for node in placement.cpu} if placement.loads else None) == expected
+
+
+def test_opset_20_is_refused():
+    assert [predicted(model("1,4,8,8", "y = Relu(x)", opset)) for opset in (19, 20)] == [set(), None]
+
+
+def test_only_many_long_kernels_stall_the_compiler():
+    def bank(count):
+        convs = " ".join(f"c{n} = Conv<strides=[1,{n + 1}]>(x, bank)" for n in range(count))
+        return model("1,1,1,1024", f"{convs} y = Concat<axis=3>({', '.join(f'c{n}' for n in range(count))})")
+
+    stalls = [
+        any(why.fact == "rknn_kernel_pieces" for _, why in outline(load(bank(count)), PROFILE).failures)
+        for count in (2, 26)
+    ]
+    assert stalls == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [("scaled queries", "scale-after-product"), ("layer norm by default", "spell-out-defaults")],
+)
+def test_fix_goes_around_a_crash(name, cure, tmp_path):
+    result = graphfit.fix(model(*CASES[name][:2]), "rk3588", tmp_path / "fixed.onnx", config=False)
+    assert result.verified
+    assert cure in {each.rule for each in result.applied}
+    assert predicted(tmp_path / "fixed.onnx") == set()
+
+
+def test_fix_puts_a_lookup_before_the_arithmetic_on_a_mask(tmp_path):
+    text = """(int64[1,16] ids, float[1,1,1,16] mask) => (float[1,1,16,16] y) {
+        m = Tanh(mask) g = Gather(table, ids) u = Unsqueeze(g, i1) y = Add(u, m) }"""
+    proto, path = parse(text, CONSTANTS, 17), tmp_path / "fixed.onnx"
+    assert len(outline(load(proto), PROFILE).groups) == 2
+    result = graphfit.fix(proto, "rk3588", path, config=False)
+    assert "reorder-nodes" in {each.rule for each in result.applied}
+    assert len(outline(load(path), PROFILE).groups) == 1
+    assert not graphfit.fix(path, "rk3588", tmp_path / "again.onnx", config=False).applied
