@@ -19,4 +19,4 @@ def scale_after_product(product: Node, build: Builder) -> Proposal:
     if scale.scalar() is None or data.dims != scaling.output.dims:
         return None
     factor = Term(build, build.again(swap, data) if swap else data)
-    return ((factor @ product.inputs[1]) * scale.scalar()).tensor
+    return ((factor @ product.inputs[1]) * float(scale.scalar())).tensor
