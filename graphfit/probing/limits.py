@@ -104,7 +104,7 @@ def joined(limits: Sequence[Data]) -> list[Data]:
             if key in limit:
                 first[key] = tighter(limit[key], first[key]) if key in first else limit[key]
         if "allowed" in limit:
-            earlier: list[Any] = first.setdefault("allowed", limit["allowed"])
+            earlier = (limit | first)["allowed"]
             first["allowed"] = [item for item in earlier if item in limit["allowed"]]
         if "refused" in limit:
             first["refused"] = sorted({*first.get("refused", ()), *limit["refused"]}, key=str)
