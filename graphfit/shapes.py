@@ -26,3 +26,14 @@ def format_shape(shape: Sequence[int | None] | None) -> str:
     if shape is None:
         return "unknown"
     return "x".join("?" if size is None else str(size) for size in shape) or "[]"
+
+
+def shapes_from(arguments: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    """Read `--shape` arguments. One without a name is stored under "", for a model's only input."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for argument in arguments or ():
+        name, _, sizes = argument.rpartition("=")
+        shape = parse_shape(sizes, f"--shape {argument}")
+        if shapes.setdefault(name.strip(), shape) != shape:
+            raise InputError(f"--shape {argument}: that input already has another shape")
+    return shapes

@@ -1,47 +1,14 @@
-"""The `graphfit` program: one module per command, each with a function `command`."""
+"""The `graphfit` program."""
 
 import atexit
 import gc
+import os
 import signal
 import sys
-from importlib import import_module
-from typing import Annotated
 
-import typer
-
-from graphfit import __version__
+from graphfit.cli import lint_run
 from graphfit.cli.status import showing_progress
 from graphfit.errors import GraphfitError
-
-COMMANDS = (
-    *("lint", "fix", "validate", "diff", "quantize", "bench", "inspect"),
-    *("probe", "setup", "targets", "rules", "explain"),
-)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"graphfit {__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Find the CPU fallback islands in ONNX and TFLite models, and rewrite them away."""
-
-
-def _app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-    )
-    app.callback()(_root)
-    # Loading only the command that was asked for keeps start-up short.
-    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command(name)(import_module(f"graphfit.cli.{name}").command)
-    return app
 
 
 def main() -> None:
@@ -52,7 +19,21 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         with showing_progress():
-            _app(sys.argv[1:])(prog_name="graphfit")
+            _run(sys.argv[1:])
     except GraphfitError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Without this, the last flush would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _run(words: list[str]) -> None:
+    if words[:1] == ["lint"] and (arguments := lint_run.everyday_arguments(words[1:])) is not None:
+        sys.exit(lint_run.run(**arguments))
+    from graphfit.cli.app import make_app
+
+    make_app(words)(prog_name="graphfit")

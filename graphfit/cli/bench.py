@@ -7,11 +7,12 @@ import typer
 
 from graphfit.cli.device_options import Delegate, DeviceUrl, Strict, Timeout, ToolchainOptions
 from graphfit.cli.frame_options import DataPath, with_frame_options
-from graphfit.cli.options import Shapes, shapes_from
+from graphfit.cli.options import Shapes
 from graphfit.cli.status import emit
 from graphfit.errors import InputError, ToolchainError
 from graphfit.files import write_text
 from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.shapes import shapes_from
 
 if TYPE_CHECKING:
     from graphfit.benchmarking.result import BenchResult

@@ -6,6 +6,7 @@ import typer
 from graphfit.cli import options, project_options
 from graphfit.cli.status import emit
 from graphfit.report.terminal import Terminal
+from graphfit.shapes import shapes_from
 
 
 def command(
@@ -22,7 +23,7 @@ def command(
     from graphfit.report.diff import render
 
     chosen = project_options.config_from(config, no_config)
-    result = diff(old, new, target, shapes=options.shapes_from(shape), config=chosen)
+    result = diff(old, new, target, shapes=shapes_from(shape), config=chosen)
     is_json = form is options.TextOrJson.JSON
     emit(json.dumps(result.to_dict()) if is_json else render(result, Terminal.of_stdout()))
     raise typer.Exit(int(result.is_worse))

@@ -13,6 +13,7 @@ from graphfit.errors import InputError
 from graphfit.fixing.request import DEFAULT_MAX_ERROR
 from graphfit.preprocessing.settings import Preprocessing
 from graphfit.report.terminal import Terminal, printable
+from graphfit.shapes import shapes_from
 
 if TYPE_CHECKING:
     from graphfit.fixing.result import FixResult
@@ -94,7 +95,7 @@ def command(
                 job.file.source,
                 target,
                 output,
-                shapes=options.shapes_from(shape),
+                shapes=shapes_from(shape),
                 approximate=approximate,
                 max_error=max_error,
                 data=data,

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from graphfit.cli.options import TARGET_HELP, Format, Shapes, TextOrJson, shapes_from
+from graphfit.cli.options import TARGET_HELP, Format, Shapes, TextOrJson
 from graphfit.cli.status import emit
+from graphfit.shapes import shapes_from
 
 
 def command(

@@ -1,29 +1,10 @@
-from __future__ import annotations
-
-import json
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from graphfit.cli import options, project_options
-from graphfit.cli.status import emit, warn
-from graphfit.errors import InputError
-from graphfit.files import write_text
-from graphfit.report.terminal import Terminal, printable
-
-if TYPE_CHECKING:
-    from graphfit.linting.result import LintReport
-
-
-class Form(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    SARIF = "sarif"
-    GITHUB = "github"
-    MARKDOWN = "markdown"
-    HTML = "html"
+from graphfit.cli.lint_run import Form, run
 
 
 def command(
@@ -52,15 +33,13 @@ def command(
     verbose: project_options.Verbose = False,
 ) -> None:
     """Show which nodes a target would leave on the CPU, and why."""
-    from graphfit.commands.lint import lint
-    from graphfit.project.model_files import SUFFIXES
-
-    if output is not None and output.suffix.lower() in SUFFIXES:
-        raise InputError(f"{output}: --output is for the report, and would overwrite a model")
-    report = lint(
+    code = run(
         models,
         target,
-        shapes=options.shapes_from(shape),
+        shape,
+        form,
+        output,
+        verbose,
         select=select or (),
         ignore=ignore or (),
         rules=rules or (),
@@ -68,33 +47,5 @@ def command(
         baseline=baseline,
         update_baseline=update_baseline,
         skip_lfs_pointers=skip_lfs_pointers,
-        picture=form is Form.HTML,
     )
-    for label, problems in (("skipped", report.skipped), ("error", report.errors)):
-        for problem in problems:
-            warn(f"{label}: {printable(problem.message)}")
-    text = _render(report, form, Terminal() if output else Terminal.of_stdout(), verbose)
-    if output is not None:
-        write_text(output, text + "\n")
-    elif text:
-        emit(text)
-    raise typer.Exit(2 if report.errors else 0 if report.fits else 1)
-
-
-def _render(report: LintReport, form: Form, terminal: Terminal, verbose: bool) -> str:
-    if form is Form.TEXT:
-        from graphfit.report.lint import render
-
-        return render(report, terminal, verbose)
-    if form is Form.JSON:
-        return json.dumps(report.to_dict())
-    if form is Form.HTML:
-        from graphfit.report.islands_page import page
-
-        rows = [[(f"{result.model} on {result.target}", result)] for result in report.results]
-        return page("graphfit lint", rows, [problem.message for problem in report.errors])
-    from graphfit.report import ci
-
-    if form is Form.SARIF:
-        return json.dumps(ci.sarif(report), indent=2)
-    return ci.github(report) if form is Form.GITHUB else ci.markdown(report)
+    raise typer.Exit(code)

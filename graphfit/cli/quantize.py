@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from graphfit.cli.frame_options import DATA_HELP, with_frame_options
-from graphfit.cli.options import Format, Shapes, Target, TextOrJson, shapes_from
+from graphfit.cli.options import Format, Shapes, Target, TextOrJson
 from graphfit.cli.status import emit, warn
 from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.shapes import shapes_from
 
 
 @with_frame_options

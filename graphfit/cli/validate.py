@@ -6,10 +6,11 @@ import typer
 
 from graphfit.cli.device_options import Delegate, DeviceUrl, Strict, Timeout, ToolchainOptions
 from graphfit.cli.frame_options import DataPath, with_frame_options
-from graphfit.cli.options import Format, Shapes, Target, TextOrJson, shapes_from
+from graphfit.cli.options import Format, Shapes, Target, TextOrJson
 from graphfit.cli.status import emit
 from graphfit.errors import ToolchainError
 from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.shapes import shapes_from
 
 
 @with_frame_options

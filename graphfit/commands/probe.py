@@ -117,7 +117,7 @@ def _base(target: StrPath, model_format: str | None) -> Profile:
     if isinstance(target, str) and target.endswith(PROVIDER_SUFFIX):
         toolchain = Toolchain(adapter="ort", options={"provider": target})
         runtime = load_profile(profile_folder() / "onnx" / "_onnxruntime.toml", model_format)
-        return runtime.model_copy(update={"name": target, "toolchain": toolchain})
+        return runtime.replace(name=target, toolchain=toolchain)
     profile = load_profile(target, model_format)
     if profile.toolchain is None:
         raise InputError(

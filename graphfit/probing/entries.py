@@ -29,7 +29,7 @@ def _bounds(bounds: Bounds) -> Data:
     def number(value: Any) -> Any:
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
-    return {key: number(value) for key in Bounds.model_fields if (value := getattr(bounds, key)) is not None}
+    return {key: number(value) for key in Bounds.fields() if (value := getattr(bounds, key)) is not None}
 
 
 def _as_data(limit: Limit, tool: str) -> Data:
@@ -37,7 +37,7 @@ def _as_data(limit: Limit, tool: str) -> Data:
     data: Data = {"facts": limit.facts} | _bounds(limit) | {"use": limit.use}
     data["when"] = {fact: shortest(_bounds(bounds)) for fact, bounds in limit.when.items()}
     data["effect"] = None if limit.effect == "cpu" else limit.effect
-    data["evidence"] = limit.evidence.model_dump(exclude_defaults=True, exclude={"kind", "tool"})
+    data["evidence"] = {k: v for k, v in limit.evidence.to_dict().items() if v and k not in ("kind", "tool")}
     if limit.evidence.tool != tool:
         data["evidence"]["tool"] = limit.evidence.tool
     return {key: value for key, value in data.items() if value not in (None, [], {})}

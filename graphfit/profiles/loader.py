@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from graphfit.profiles.schema import Profile
 FORMATS = ("onnx", "tflite")
 
 
+@cache
 def profile_folder() -> Path:
     """Inside the package once installed, and beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent
@@ -70,10 +72,15 @@ def _shipped(name: str, format: str) -> Profile:
 
 
 def _load(path: Path, format: str | None) -> Profile:
-    data = _resolved(path, format, ())
-    profile = validated(data, path)
-    profile._path = path
-    return profile
+    return _read(_resolved(path, format, ()), path).replace(origin=path)
+
+
+def _read(data: dict[str, Any], path: Path) -> Profile:
+    # The tests check the shipped files, which spares every run the time to.
+    if path.is_relative_to(profile_folder()):
+        with suppress(KeyError, TypeError, AttributeError, ValueError):
+            return Profile.trusted(data)
+    return validated(data, path)
 
 
 def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dict[str, Any]:
@@ -82,7 +89,7 @@ def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dic
     data = read_toml(path)
     if "schema" not in data:
         raise InputError(f"{path}: not a graphfit profile: it has no 'schema = 1'")
-    own = validated(data, path)
+    own = _read(data, path)
     format = data.get("format", format)
     base: dict[str, Any] = {}
     for parent in own.extends:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import TYPE_CHECKING, Any
 
 from graphfit.errors import InputError, suggest
 from graphfit.profiles.facts import computed_facts
 from graphfit.profiles.facts.paths import FactError, parse, setting_name
-from graphfit.profiles.schema import SCHEMA, Limit, Profile, Table
+from graphfit.profiles.schema import SCHEMA, Limit, Profile
 from graphfit.profiles.vocabulary import TYPE_NAMES, operator_names, setting_names
+from graphfit.tables import Table, inner_table
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
 
 MOST_SHOWN = 8
 
@@ -23,8 +24,10 @@ def validated(data: dict[str, Any], path: Path) -> Profile:
     version = data.get("schema", SCHEMA)
     if version != SCHEMA:
         raise InputError(f"{path}: schema: this graphfit reads profiles of schema {SCHEMA}, not {version!r}")
+    from pydantic import ValidationError
+
     try:
-        return Profile.model_validate(data)
+        return Profile.checked(data)
     except ValidationError as error:
         raise _refusal(path, [_explain(each) for each in error.errors()]) from error
 
@@ -62,16 +65,12 @@ def _keys_at(place: Sequence[str | int]) -> list[str]:
     is_name = False  # Whether the next part is the user's own key, as an operator is in `ops`.
     for part in place:
         if isinstance(part, str) and not is_name:
-            annotation = table.model_fields[part].annotation
-            table = next(
-                each
-                for each in (*get_args(annotation), annotation)
-                if isinstance(each, type) and issubclass(each, Table)
-            )
+            annotation = table.fields()[part]
+            table = inner_table(annotation) or table
             is_name = getattr(annotation, "__origin__", None) is dict
         else:
             is_name = False
-    return [field.alias or name for name, field in table.model_fields.items()]
+    return [table.key_of(field) for field in table.fields()]
 
 
 def _unknown_operators(profile: Profile, format: str) -> Iterator[str]:

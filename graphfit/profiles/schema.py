@@ -1,20 +1,17 @@
 """The profile format. docs/profiles.md is its manual."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
+from graphfit.tables import Table
 
 SCHEMA = 1
 Format = Literal["onnx", "tflite"]
 Effect = Literal["cpu", "fail"]
 Use = Literal["float", "quantized"]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, populate_by_name=True, defer_build=True)
+Count = Annotated[int | None, {"gt": 0}]
+Rate = Annotated[float, {"gt": 0}]
+Duration = Annotated[float, {"ge": 0}]
 
 
 class Evidence(Table):
@@ -33,57 +30,58 @@ class Bounds(Table):
     max: float | None = None
     allowed: list[Any] | None = None
     refused: list[Any] | None = None
-    multiple_of: int | None = Field(default=None, gt=0)
+    multiple_of: Count = None
     same_as: str | None = None
 
     @property
     def is_open(self) -> bool:
-        return all(getattr(self, key) is None for key in Bounds.model_fields)
+        return all(getattr(self, key) is None for key in Bounds.fields())
 
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def check(self) -> None:
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
-        return self
 
 
 class Limit(Bounds):
     """Where all of `when` holds, each of `facts` must be within the bounds. With no facts, `when` refuses."""
 
     id: str = ""
-    facts: list[str] = Field(default=[], validation_alias=AliasChoices("facts", "attributes"))
+    facts: list[str] = []
     when: dict[str, Bounds] = {}
     use: Use | None = None
     effect: Literal["cpu", "fail", "reject", "wrong"] = "cpu"
     note: str = ""
     evidence: Evidence | None = None
 
-    @field_validator("when", mode="before")
     @classmethod
-    def _spell_out(cls, when: Any) -> Any:
-        if not isinstance(when, dict):
-            return when
-        return {
+    def spelled_out(cls, data: dict[str, Any]) -> dict[str, Any]:
+        if "attributes" in data and "facts" not in data:
+            data = {"facts" if key == "attributes" else key: value for key, value in data.items()}
+        if not isinstance(data.get("when"), dict):
+            return data
+        when = {
             fact: value
-            if isinstance(value, dict | Bounds)
+            if isinstance(value, dict)
             else {"allowed": value if isinstance(value, list) else [value]}
-            for fact, value in when.items()
+            for fact, value in data["when"].items()
         }
+        return data | {"when": when}
 
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def check(self) -> None:
+        super().check()
         if self.facts and self.is_open:
             raise ValueError("a limit needs one of min, max, allowed, refused, multiple_of or same_as")
         if not self.facts and not (self.is_open and (self.when or self.use)):
             raise ValueError("a limit needs 'facts', or else only 'when' or 'use'")
-        return self
 
 
 class SharedLimit(Limit):
     """A limit on several operators: those in `ops`, or else all but those in `except`."""
 
+    KEYS: ClassVar[dict[str, str]] = {"except_ops": "except"}
+
     ops: list[str] = []
-    except_ops: list[str] = Field(default=[], alias="except")
+    except_ops: list[str] = []
 
 
 class Operator(Table):
@@ -125,7 +123,7 @@ class Device(Table):
 
 class Partitioning(Table):
     policy: str = "waves"
-    max_partitions: int | None = Field(default=None, gt=0)
+    max_partitions: Count = None
     keep: Literal["largest", "first"] = "largest"
     min_nodes: int = 1
     trivial_ops: list[str] = []
@@ -140,13 +138,13 @@ class Partitioning(Table):
 class Cost(Table):
     """Round figures for the latency estimate. None of them decides where a node runs."""
 
-    crossing_us: float = Field(default=200, ge=0)
-    crossing_gb_per_s: float = Field(default=2, gt=0)
-    launch_us: float = Field(default=5, ge=0)
-    accelerator_gmacs: float = Field(default=1000, gt=0)
-    accelerator_gb_per_s: float = Field(default=20, gt=0)
-    cpu_gmacs: float = Field(default=20, gt=0)
-    cpu_gb_per_s: float = Field(default=5, gt=0)
+    crossing_us: Duration = 200
+    crossing_gb_per_s: Rate = 2
+    launch_us: Duration = 5
+    accelerator_gmacs: Rate = 1000
+    accelerator_gb_per_s: Rate = 20
+    cpu_gmacs: Rate = 20
+    cpu_gb_per_s: Rate = 5
 
 
 class QuantizationScheme(Table):
@@ -183,7 +181,9 @@ class Toolchain(Table):
 class Profile(Table):
     """A device and a runtime version. `load_profile` gives one with everything inherited filled in."""
 
-    schema_version: int = Field(default=SCHEMA, alias="schema")
+    KEYS: ClassVar[dict[str, str]] = {"schema_version": "schema"}
+
+    schema_version: int = SCHEMA
     name: str = ""
     format: Format = "onnx"
     description: str = ""
@@ -205,13 +205,12 @@ class Profile(Table):
     quantization: QuantizationScheme = QuantizationScheme()
     image: ImagePath | None = None
     toolchain: Toolchain | None = None
-    _path: Path | None = None
 
     @property
     def path(self) -> Path | None:
-        return self._path
+        """The file that it was read from. That is no key of the file, and so no field."""
+        return vars(self).get("origin")
 
-    @field_validator("extends", mode="before")
     @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
+    def spelled_out(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return data | {"extends": [data["extends"]]} if isinstance(data.get("extends"), str) else data

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from graphfit.errors import InputError, suggest
 from graphfit.files import StrPath, read_text, read_toml
-from graphfit.project.settings import SCHEMA, Budget, ConfigFile, PreprocessingTable, Settings, Table
+from graphfit.project.settings import SCHEMA, ConfigFile, Settings
 from graphfit.shapes import parse_shape
+from graphfit.tables import Table, inner_table
 
 FILE_NAME = "graphfit.toml"
 # True looks for the nearest file, and False uses none.
 ConfigArgument = StrPath | bool
-INNER_TABLES: dict[str, type[Table]] = {"budget": Budget, "preprocessing": PreprocessingTable}
 
 
 @dataclass(frozen=True)
@@ -37,17 +35,16 @@ class Config:
             return self.file
         merged: dict[str, Any] = {}
         tables = [table for pattern, table in self.file.models.items() if self._matches(pattern, model)]
-        for table in (self.file, *tables):
-            for key, value in table.model_dump(
-                include=set(Settings.model_fields), exclude_unset=True
-            ).items():
-                merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
+        for key, value in (item for table in (self.file, *tables) for item in vars(table).items()):
+            if isinstance(value, Table) and key in merged:
+                value = merged[key].replace(**vars(value))
+            merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
         folder = self.path.parent
         merged["rules"] = [str(folder / file) for file in merged.get("rules", [])]
         merged["targets"] = [
             str(folder / t) if t.lower().endswith(".toml") else t for t in merged.get("targets", [])
         ]
-        return Settings.model_validate(merged)
+        return Settings(**merged)
 
     def _matches(self, pattern: str, model: Path | None) -> bool:
         if model is None or self.path is None:
@@ -66,7 +63,7 @@ def _glob_expression(pattern: str) -> re.Pattern[str]:
 
 class ConfigFinder:
     def __init__(self, argument: ConfigArgument) -> None:
-        self._none = Config(None, ConfigFile.model_construct())
+        self._none = Config(None, ConfigFile())
         self._fixed = None if argument is True else self._none if argument is False else _read(Path(argument))
         self._by_folder: dict[Path, Config | None] = {}
 
@@ -107,8 +104,10 @@ def _read(path: Path) -> Config:
     spelled = _in_our_spelling(data if table is None else table, ConfigFile, path, "")
     if isinstance(spelled, dict) and spelled.get("schema", SCHEMA) != SCHEMA:
         raise InputError(f"{path}: schema: this graphfit reads schema {SCHEMA}, not {spelled['schema']!r}")
+    from pydantic import ValidationError
+
     try:
-        file = ConfigFile.model_validate(spelled)
+        file = ConfigFile.checked(spelled)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
@@ -126,7 +125,7 @@ def _in_our_spelling(data: Any, table: type[Table], path: Path, place: str) -> A
     """Keys in any letter case, with `-` or `_`. An unknown one is refused with the nearest valid name."""
     if not isinstance(data, dict):
         return data
-    valid = [field.alias or name.replace("_", "-") for name, field in table.model_fields.items()]
+    valid = {table.key_of(field): inner_table(hint) for field, hint in table.fields().items()}
     spelled = {}
     for written, value in data.items():
         key = written.strip().lower().replace("_", "-")
@@ -135,9 +134,9 @@ def _in_our_spelling(data: Any, table: type[Table], path: Path, place: str) -> A
             raise InputError(f"{path}: {place}{written}: unknown key{hint}")
         if key in spelled:
             raise InputError(f"{path}: {place}{written}: the key is given twice")
-        if key in INNER_TABLES:
-            value = _in_our_spelling(value, INNER_TABLES[key], path, f"{place}{key}.")
-        elif key == "models" and isinstance(value, dict):
+        if key == "models" and isinstance(value, dict):
             value = {g: _in_our_spelling(v, Settings, path, f'models."{g}".') for g, v in value.items()}
+        elif inner := valid[key]:
+            value = _in_our_spelling(value, inner, path, f"{place}{key}.")
         spelled[key] = value
     return spelled

@@ -1,31 +1,34 @@
 """The configuration format. docs/configuration.md is its manual."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from graphfit.tables import Table
 
 SCHEMA = 1
+Share = Annotated[float | None, {"ge": 0, "le": 1}]
+LISTS = ("targets", "select", "ignore", "allow-cpu", "rules", "exclude")
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        strict=True,
-        defer_build=True,
-        populate_by_name=True,
-        protected_namespaces=(),
-        alias_generator=lambda name: name.replace("_", "-"),
-    )
+class ConfigTable(Table):
+    @classmethod
+    def key_of(cls, field: str) -> str:
+        return "schema" if field == "schema_version" else field.replace("_", "-")
+
+    @classmethod
+    def spelled_out(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: [value] if key in LISTS and isinstance(value, str) else value for key, value in data.items()
+        }
 
 
-class Budget(Table):
-    max_partitions: int | None = Field(default=None, ge=1)
-    min_node_share: float | None = Field(default=None, ge=0, le=1)
-    min_mac_share: float | None = Field(default=None, ge=0, le=1)
-    max_crossing_bytes: int | None = Field(default=None, ge=0)
+class Budget(ConfigTable):
+    max_partitions: Annotated[int | None, {"ge": 1}] = None
+    min_node_share: Share = None
+    min_mac_share: Share = None
+    max_crossing_bytes: Annotated[int | None, {"ge": 0}] = None
 
 
-class PreprocessingTable(Table):
+class PreprocessingTable(ConfigTable):
     normalize: str | None = None
     mean: list[float] | float | str | None = None
     std: list[float] | float | str | None = None
@@ -35,7 +38,7 @@ class PreprocessingTable(Table):
     image_input: str | None = None
 
 
-class Settings(Table):
+class Settings(ConfigTable):
     """What applies to one model."""
 
     targets: list[str] = []
@@ -44,17 +47,12 @@ class Settings(Table):
     ignore: list[str] = []
     allow_cpu: list[str] = []
     rules: list[str] = []
-    budget: Budget = Budget.model_construct()
-    preprocessing: PreprocessingTable = PreprocessingTable.model_construct()
-
-    @field_validator("targets", "select", "ignore", "allow_cpu", "rules", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
+    budget: Budget = Budget()
+    preprocessing: PreprocessingTable = PreprocessingTable()
 
 
 class ConfigFile(Settings):
-    schema_version: int = Field(default=SCHEMA, alias="schema")
+    schema_version: int = SCHEMA
     baseline: str | None = None
     exclude: list[str] = []
     models: dict[str, Settings] = {}

@@ -120,7 +120,7 @@ class Editor:
                 return name
 
     def _with_own_outputs(self, pairs: dict[Tensor, Tensor], build: Builder) -> dict[Tensor, Tensor]:
-        """A graph output needs a tensor that can take its name; where there is none, an Identity makes one."""
+        """A graph output needs a tensor that can take its name. If there is none, an Identity makes one."""
         taken, result = set(pairs), {}
         for old, new in pairs.items():
             if old.is_output:

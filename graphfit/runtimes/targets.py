@@ -37,7 +37,7 @@ def load_target(target: StrPath, format: str) -> Profile:
         return load_profile(target, format)
     options = {"kernels": "xnnpack"} if format == "tflite" else {}
     toolchain = ToolchainTable(adapter=CPU_ADAPTERS[format], options=options)
-    return Profile.model_validate({"name": "cpu", "format": format, "device": "CPU", "toolchain": toolchain})
+    return Profile.trusted({"name": "cpu", "format": format, "device": "CPU", "toolchain": toolchain})
 
 
 def parse_options(pairs: list[str] | None, flag: str = "--option") -> dict[str, str]:

@@ -1,6 +1,7 @@
 import copy
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import jsonschema
 import pytest
 
 import graphfit
+from graphfit.cli import lint_run
 from graphfit.report.lint import render
 from graphfit.report.terminal import Terminal
 from tests.cli_support import BASIC_OPS, cli, sandwich, saved, toy_target
@@ -205,3 +207,39 @@ def test_sarif_passes_the_official_schema(folder):
         == "with%20space.onnx"
     )
     assert not run["invocations"][0]["executionSuccessful"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "cut.onnx -t toy.toml",
+        "--target=toy.toml --format json dynamic.onnx --shape=x=1x4x8x8 cut.onnx --no-config",
+        "cut.onnx -t toy.toml --format text --format github --skip-lfs-pointers",
+    ],
+)
+def test_an_everyday_command_line_needs_no_typer_and_means_the_same(folder, monkeypatch, words):
+    assert lint_run.everyday_arguments(words.split()) is not None
+    quick = cli("lint", *words.split())
+    monkeypatch.setattr(lint_run, "everyday_arguments", lambda _words: None)
+    assert cli("lint", *words.split()) == quick
+
+
+@pytest.mark.parametrize(
+    "words", ["", "--help", "m.onnx -t", "m.onnx -v", "m.onnx --format JSON", "-tx m.onnx", "-- m"]
+)
+def test_any_other_command_line_goes_to_typer(words):
+    assert lint_run.everyday_arguments(words.split()) is None
+
+
+def test_lint_loads_no_heavy_library(folder):
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); import graphfit.__main__"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "lint", folder / "cut.onnx", "-t", "qnn-htp", "--no-config"],
+        cwd=Path(graphfit.__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    assert "GF101" in done.stdout
+    assert {"pydantic", "typer", "networkx", "onnxruntime", "onnxsim", "rich"}.isdisjoint(
+        done.stdout.splitlines()[-1].split()
+    )

@@ -199,7 +199,7 @@ def test_unknown_targets():
 def test_shipped_profiles_name_only_what_exists():
     for path in profile_folder().rglob("*.toml"):
         format = path.relative_to(profile_folder()).parts[0]
-        check_names(Profile.model_validate(read_toml(path)), format, path)
+        check_names(Profile.checked(read_toml(path)), format, path)
     for each in list_profiles():
         assert each.description and each.evidence
         assert set(each.runtime.lowerings) <= LOWERINGS.entries().keys()

@@ -140,7 +140,7 @@ def verdict(partitions, cpu):
 def qnn(without=None):
     profile = load_profile("qnn-htp", "onnx")
     kept = [name for name in profile.runtime.lowerings if name != without]
-    return profile.model_copy(update={"runtime": profile.runtime.model_copy(update={"lowerings": kept})})
+    return profile.replace(runtime=profile.runtime.replace(lowerings=kept))
 
 
 @pytest.fixture(scope="module")
