@@ -33,6 +33,7 @@ def main() -> None:
 
 def _run(words: list[str]) -> None:
     if words[:1] == ["lint"] and (arguments := lint_run.everyday_arguments(words[1:])) is not None:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting NumPy's threads is wasted on a lint.
         sys.exit(lint_run.run(**arguments))
     from graphfit.cli.app import make_app
 

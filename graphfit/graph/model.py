@@ -66,6 +66,7 @@ class Dialect(ABC):
 
     format: str
     opset: int = 0  # Of ONNX's standard domain.
+    is_hurried = False  # If set, `evaluate` gives up on a constant that would take long.
 
     @abstractmethod
     def infer(self, node: Node) -> None:

@@ -15,6 +15,8 @@ def check(
     model: Model, profile: Profile, job: Job, *, picture: bool = False, cures: bool = True
 ) -> LintResult:
     simulation = simulate(model, profile)
+    # The placement is settled. What follows only adds advice, which is not worth a wait.
+    model.dialect.is_hurried = True
     result = result_of(simulation, model.name)
     if picture:
         from graphfit.linting.picture import picture_of
@@ -24,6 +26,7 @@ def check(
         from graphfit.linting.cures import with_cures
 
         result = with_cures(result, simulation, lambda: job.rules)
+    model.dialect.is_hurried = False
     if model.frozen:
         note = SHAPES_ASSUMED.finding(f"the file leaves sizes of {', '.join(model.frozen)} dynamic")
         result = with_findings(result, [*result.findings, note])

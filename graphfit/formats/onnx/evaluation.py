@@ -31,6 +31,8 @@ def evaluate(node: Node, dialect: OnnxDialect) -> list[Array]:
     if (result := with_numpy(node)) is not None:
         return [result]
     is_small = all(tensor.size <= SMALL_ELEMENTS for tensor in (*node.inputs, *node.outputs) if tensor)
+    if dialect.is_hurried:
+        raise Unknown(f"{node.name} takes too long to compute")
     if is_small or not any(part in node.op for part in SLOW_IN_REFERENCE):
         results = with_reference(node, dialect)
         if results is not None:

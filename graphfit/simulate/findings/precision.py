@@ -15,7 +15,7 @@ from graphfit.simulate.simulation import Simulation
 LARGEST_HALF = 65504.0
 ROUNDS_TO_ZERO = 2.0**-25
 # Constants are read smallest first, up to this much in all, so that a huge model still lints at once.
-MOST_BYTES = 128 << 20
+MOST_BYTES = 16 << 20
 # Their constants are settings or mean "no bound", and are not computed with.
 NOT_ARITHMETIC = ("Resize", "Upsample", "QuantizeLinear", "DequantizeLinear")
 
@@ -54,7 +54,7 @@ def outside_float16(simulation: Simulation) -> Detected:
 
     Above 65504 it becomes infinite or is clamped: an attention mask of -3.4e38 times 0 is then NaN. Below
     3e-8 it becomes 0: an epsilon of 1e-12 no longer guards a division. Use -1e4 for masks and at least 1e-6
-    for epsilons, or rescale the weights. Only the smallest 128 MB of constants are read.
+    for epsilons, or rescale the weights. Only the smallest 16 MB of constants are read.
     """
     large: dict[Tensor, float] = {}
     small: dict[Tensor, float] = {}
