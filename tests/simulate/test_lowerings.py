@@ -109,6 +109,7 @@ ON_QNN = [
     ("qnn-if", BRANCH % "two", 1, "Abs If Mul"),
     (None, BRANCH % "x", 1, ""),
     ("ort-double-qdq", TWO_PAIRS, 0, "DequantizeLinear QuantizeLinear"),
+    (None, "m = ReduceMax(x) y = Concat<axis=0>(single, m)", 1, ""),
     ("qnn-float64", "a = Cast<to=11>(x) b = Mul(a, a) y = Cast<to=1>(b)", 1, ""),
     ("qnn-dynamic-quantization", DYNAMIC, 1, ""),
     (
