@@ -16,6 +16,7 @@ def ints(*values):
 
 
 CONSTANTS = {
+    "single": np.ones((1, 1, 1, 1)),
     "zero": 0,
     "half": 0.5,
     "one": 1,
