@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ai_edge_litert import schema_py_generated as schema
+import tflite
 
+from graphfit.formats.tflite.schema import BUILTINS
 from graphfit.runtimes import logs
 from graphfit.runtimes.placement import PlacedNode, Placement
 
-OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+OPERATORS = dict(enumerate(BUILTINS))  # The package's own list is older than LiteRT's.
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Operator:
 
 
 def operators(model: bytes) -> list[Operator]:
-    root = schema.Model.GetRootAs(model)
+    root = tflite.Model.GetRootAs(model)
     graph = root.Subgraphs(0)
     codes = [root.OperatorCodes(index) for index in range(root.OperatorCodesLength())]
     kinds = [
