@@ -81,7 +81,7 @@ SWEPT: dict[str, Narrowing] = dict.fromkeys(
 
 # Choices with other options than the recipe's, where its usual case is refused or much of it is invalid here.
 REPLACED: dict[str, Narrowing] = {
-    "AveragePool": {"padding": ("even", "none", "end", "SAME_UPPER")},
+    "AveragePool": {"padding": ("even", "zero", "end", "SAME_UPPER")},
     "Div": {"swapped": (True, False)},
     "Pad": {
         "amount": (1, 2),

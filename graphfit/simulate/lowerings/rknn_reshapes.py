@@ -168,7 +168,7 @@ def _splits_heads(old: Held, new: Held, writer: Node | None, reader: Node | None
 
 def _is_beside_image(step: Node) -> bool:
     maker = step.inputs[0].producer
-    return step.output.rank == 4 or (maker is not None and maker.op not in ANY_LAYOUT)
+    return step.output.rank == 4 or (maker is not None and maker.op not in (*ANY_LAYOUT, "Reshape"))
 
 
 @whole_graph("rknn-four-axes")
