@@ -32,7 +32,7 @@ def check(
         result = with_findings(result, [*result.findings, note])
     for node, cause in list(model.misfits.items())[:1]:  # The later ones follow from the first.
         misfit = replace(INCONSISTENT_SHAPES.finding(cause), nodes=(node,))
-        result = with_findings(replace(result, loads=False), [misfit, *result.findings])
+        result = with_findings(result, [misfit, *result.findings])
     result = with_settings(result, job.settings)
     return with_findings(
         result, [finding for finding in result.findings if job.selection.shows(finding.code)]

@@ -24,8 +24,10 @@ def as_limit(table: Table, cause: Cause, accepted: int, refused: int, fails: boo
     column, context = table.columns[head.fact], passing(table, conditions)
     taken, broken = column.seen(context & accepted), column.seen(cause.cases & refused)
     is_general = not fails and all(condition.fact == "quantized" for condition in conditions)
-    limit = {"facts": [head.fact], **_bounds(column, head, taken, is_general), **_scope(conditions)}
     broken = [item for item in broken if head.passes(item)]
+    if fails and head.relation == "<=" and broken == [0]:
+        head = replace(head, values=(0,))  # That an empty tensor fails says nothing of small ones.
+    limit = {"facts": [head.fact], **_bounds(column, head, taken, is_general), **_scope(conditions)}
     if head.relation == ">=":
         taken = taken[-2:]
     evidence = {"accepted": taken[: 2 if head.relation == "<=" else EVIDENCE_VALUES]}

@@ -76,7 +76,7 @@ class Outline:
 
     @property
     def loads(self) -> bool:
-        return not self.failures
+        return not self.failures and not self.model.misfits
 
     @cached_property
     def partitions(self) -> list[Partition]:
