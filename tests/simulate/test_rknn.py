@@ -40,6 +40,7 @@ INTS = {
     "heads": [1, 2, 24, 100],
     "pixels": [1, 4, 2, 2, 8, 8],
     "wide": [1, 4, 16, 16],
+    "picks": np.indices((1, 3, 8, 8))[1] // 2,
     "thirds": [8, 8, 8],
     "merged": [1, 16, 10, 10],
 }
@@ -64,6 +65,7 @@ CASES = {
         "a = Relu(x) b = Reshape(a, flat) y = MaxPool<kernel_shape=[1,2]>(b)",
         {"Reshape"},
     ),
+    "ragged lines": ("1,3,8,8", "a = Relu(x) b = GatherElements<axis=1>(a, picks) y = Tanh(b)", {"Reshape"}),
     "five axes": ("1,3,7,7", "a = Reshape(x, tall) b = Relu(a) y = Reshape(b, back)", set()),
     "unread": ("1,4,8,8", "a = Sinh(x) y = Relu(x)", set()),
     "no-op": ("1,4,8,8", "a = Relu(x) b = Dropout(a) y = Tanh(b)", set()),

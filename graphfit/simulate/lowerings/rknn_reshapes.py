@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from graphfit.graph import Graph, Node, Tensor, Unknown
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import between, constant, like, whole_graph
@@ -105,6 +107,9 @@ class _Reshaper:
             return Held(image, False) if step.op in IMAGES_ON_CPU else Held(tensor.dims, tensor.rank == 4)
         if step.op == "InstanceNormalization":
             image = (*image[:2], 1, image[2] * image[3])
+        elif step.op in ("CumSum", "GatherElements"):  # A product for each line along the axis.
+            line = tensor.dim(int(np.ravel(step.arg("axis"))[0]))
+            image = (tensor.size // max(line, 1), line, 1, 1)
         return Held(image, step.op not in ANY_LAYOUT or _is_beside_image(step))
 
     def connect(self, tensor: Tensor, reader: Node | None) -> None:
