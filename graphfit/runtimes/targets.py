@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.profiles import Profile, load_profile
+from graphfit.profiles.schema import Format
 from graphfit.profiles.schema import Toolchain as ToolchainTable
 from graphfit.runtimes.adapters import CPU_ADAPTERS, find_adapter
 from graphfit.runtimes.devices import Device
@@ -37,7 +39,7 @@ def load_target(target: StrPath, format: str) -> Profile:
         return load_profile(target, format)
     options = {"kernels": "xnnpack"} if format == "tflite" else {}
     toolchain = ToolchainTable(adapter=CPU_ADAPTERS[format], options=options)
-    return Profile.trusted({"name": "cpu", "format": format, "device": "CPU", "toolchain": toolchain})
+    return Profile(name="cpu", format=cast("Format", format), device="CPU", toolchain=toolchain)
 
 
 def parse_options(pairs: list[str] | None, flag: str = "--option") -> dict[str, str]:
