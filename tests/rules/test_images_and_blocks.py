@@ -29,12 +29,10 @@ def test_blocks_become_channels():
 
 
 def test_blocks_become_rows():
-    holds(
-        "conv-by-blocks",
-        long_conv,
-        lambda node: node.op != "Conv" or min(node.inputs[1].dims[2:]) > 1,
-        share=0.5,
-    )
+    def square_kernels(node):
+        return node.op != "Conv" or sum(size > 1 for size in node.inputs[1].dims[2:]) == 2
+
+    holds("conv-by-blocks", long_conv, square_kernels, share=0.5)
 
 
 def test_blocks_leave_a_lone_filter_alone():
