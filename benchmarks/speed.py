@@ -13,12 +13,13 @@ from pathlib import Path
 from benchmarks.processes import GRAPHFIT, measure
 from graphfit.formats import load
 
+# It gives up after 20 s, which can only understate the peer's time.
 ASK = """
 import sys
 from graphfit.profiles import load_profile
 from graphfit.runtimes import Toolchain
 settings = load_profile(sys.argv[2], "onnx").toolchain
-with Toolchain(settings.adapter, settings.options, timeout=60) as toolchain:
+with Toolchain(settings.adapter, settings.options, timeout=20) as toolchain:
     toolchain.place(sys.argv[1])
 """
 # Straight to the vendor's library, so that none of graphfit's start-up counts against it.

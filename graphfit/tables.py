@@ -102,14 +102,15 @@ def _pydantic_model(table: type[Table]) -> Any:
     def translated(hint: Any) -> Any:
         origin, arguments = get_origin(hint), get_args(hint)
         if isinstance(hint, type) and issubclass(hint, Table):
-            return _pydantic_model(hint)
+            inner: Any = hint
+            return _pydantic_model(inner)
         if origin is Annotated:
             return Annotated[arguments[0], Field(**arguments[1])]
         if origin in (Union, UnionType):
             return reduce(or_, (None if each is NoneType else translated(each) for each in arguments))
         return origin[tuple(map(translated, arguments))] if origin in (list, dict) else hint
 
-    def before(_model: type, data: Any) -> Any:
+    def before(data: Any) -> Any:
         return table.spelled_out(data) if isinstance(data, dict) else data
 
     def after(model: Any) -> Any:
@@ -121,7 +122,7 @@ def _pydantic_model(table: type[Table]) -> Any:
         for field, hint in table.fields().items()
     }
     validators: dict[str, Any] = {
-        "before": model_validator(mode="before")(classmethod(before)),
+        "before": model_validator(mode="before")(staticmethod(before)),
         "after": model_validator(mode="after")(after),
     }
     config = ConfigDict(extra="forbid", strict=True, protected_namespaces=())
