@@ -13,6 +13,7 @@ from graphfit.formats.tflite.writer import _Writer
 from graphfit.profiles import load_profile
 from graphfit.runtimes import is_installed, open_toolchain
 from graphfit.simulate import Judge, outline
+from tests.runtimes.models import place_or_skip
 
 SCALE = scaled(0.05, 1)
 REFUSED = None
@@ -295,7 +296,7 @@ def toolchains():
 @every_case
 def test_the_toolchain_gives_the_verdict(build, target, toolchains):
     data = build()
-    real, nodes = toolchains(target).place(data), load(data).graph.nodes
+    real, nodes = place_or_skip(toolchains(target), data), load(data).graph.nodes
     ops = {node.order: node.op_type for node in nodes}
     found = (real.partitions, sorted(ops[each.index] for each in real.cpu)) if real.loads else REFUSED
     assert found == CASES[build, target], real.error

@@ -42,9 +42,15 @@ class VelaSession(Session):
 class QualcommSession(Session):
     @classmethod
     def versions(cls, options: dict[str, str]) -> dict[str, str]:
-        if not Path(os.environ.get("QAIRT_LIB_PATH", ""), "libQnnHtp.so").is_file():
+        libraries = Path(os.environ.get("QAIRT_LIB_PATH", ""))
+        if not (libraries / "libQnnHtp.so").is_file():
             raise ImportError("Qualcomm's libraries (libQnnHtp.so) were not found")
-        return package_version("ai-edge-litert")
+        found = package_version("ai-edge-litert")
+        # Otherwise the plug-in aborts on every model, which would pass for a refusal.
+        release = tuple(int(part) for part in found["ai-edge-litert"].split(".")[:2])
+        if release >= (2, 3) and not (libraries / "libQnnLpai.so").is_file():
+            raise ImportError(f"LiteRT {found['ai-edge-litert']} needs libQnnLpai.so, which was not found")
+        return found
 
     def verdict(self) -> dict[str, Any]:
         package = Path(str(import_module("ai_edge_litert").__file__)).parent
