@@ -21,6 +21,7 @@ STORED_BYTES_PER_UNIT = 16
 CONSTANT_NODE = 64
 CONSTANT_BYTES_PER_UNIT = 64
 ASSUMED_SIZE = 16
+SIZE_ARITHMETIC_DEPTH = 64
 QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 NEIGHBOURS_PER_TENSOR = 8
 
@@ -37,6 +38,7 @@ class Ledger:
     def __init__(self, editor: Editor, judges: Sequence[Judge]) -> None:
         self._editor, self._judges = editor, judges
         self._entries: dict[Node | Tensor, Cost] = {}
+        self._is_size_arithmetic: dict[Node, bool] = {}
         self._needs_static: dict[Node, bool] = {}
         self.total = FREE
 
@@ -75,12 +77,25 @@ class Ledger:
         """Refused, and not for a cause that every other form would share, such as a dynamic input."""
         if not self.penalty(node) or any(judge.is_beyond_cure(node) for judge in self._judges):
             return False
+        if not node.is_constant and self._computes_sizes(node, SIZE_ARITHMETIC_DEPTH):
+            return False
         if node.subgraphs or all(tensor.is_static for tensor in node.inputs if tensor):
             return True
         if node not in self._needs_static:
             refusals = (refusal for judge in self._judges for refusal in judge.refusals(node))
             self._needs_static[node] = any(refusal.is_dynamic_shape for refusal in refusals)
         return not self._needs_static[node] or any(tensor.dtype is None for tensor in node.inputs if tensor)
+
+    def _computes_sizes(self, node: Node, depth: int) -> bool:
+        """Arithmetic on a dynamic shape. It is trifling on the CPU, and only freezing removes it."""
+        if node.op == "Shape":
+            return True
+        if node not in self._is_size_arithmetic:
+            sources = [tensor.producer for tensor in node.inputs if tensor and not tensor.is_constant]
+            self._is_size_arithmetic[node] = bool(depth and sources and not node.subgraphs) and all(
+                source is not None and self._computes_sizes(source, depth - 1) for source in sources
+            )
+        return self._is_size_arithmetic[node]
 
     def accepts(self, node: Node) -> bool:
         return not self._penalty(node)

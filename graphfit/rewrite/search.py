@@ -33,6 +33,7 @@ class Standing:
     ranks: tuple[tuple[int, int, int], ...]
     on_cpu: dict[Node, None]
     partitions: list[list[Node]]
+    needs_shapes: bool  # Some target refuses the model for a dynamic input, which no rule cures.
 
     def is_no_worse_than(self, other: "Standing") -> bool:
         return all(mine <= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
@@ -93,7 +94,7 @@ class Search:
 
     def _settle(self) -> None:
         for _ in range(MOST_ROUNDS):
-            if not self._round(LOOK_AHEAD):
+            if not self._round(0 if self.standing.needs_shapes else LOOK_AHEAD):
                 break
 
     def _reorder(self) -> None:
@@ -177,7 +178,12 @@ class Search:
             for each in outlines
         )
         on_cpu = {cpu.node: None for each in outlines for cpu in each.cpu}
-        return Standing(ranks, on_cpu, [part.nodes for each in outlines for part in each.partitions])
+        needs_shapes = any(
+            refusal.is_dynamic_shape and any(t.is_input and not t.is_static for t in step.inputs)
+            for each in outlines
+            for step, refusal in each.failures
+        )
+        return Standing(ranks, on_cpu, [p.nodes for each in outlines for p in each.partitions], needs_shapes)
 
     def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
         try:

@@ -184,3 +184,12 @@ def test_arithmetic_before_a_long_ranking_is_left_as_it_is(tmp_path, count, is_m
         a = Mul(x, third) b = Mul(a, third) best, order = TopK(b, count) }}"""
     model = parse(text, {"third": np.float32(1 / 3), "count": [count]})
     assert bool(graphfit.fix(model, toy_target(tmp_path, "Mul TopK")).applied) == is_merged
+
+
+def test_no_cure_is_sought_while_a_dynamic_input_keeps_the_model_from_loading(tmp_path):
+    fatal = '[[ops.Relu.limits]]\nfacts = ["inputs.static"]\nallowed = [true]\neffect = "fail"'
+    target = tmp_path / "strict.toml"
+    target.write_text(f'schema = 1\nexhaustive = true\nsupported = ["Sub"]\n{fatal}')
+    model = parse("(float[N] x, float[2] z) => (float[N] y, float[2] w) { y = Relu(x) w = Neg(z) }")
+    assert graphfit.fix(model, target, **only(neg_as_sub)).applied == ()
+    assert "neg-as-sub" in applied(graphfit.fix(model, target, shapes={"x": [2]}, **only(neg_as_sub)))

@@ -129,3 +129,11 @@ def test_opset_conversion_keeps_weights_and_metadata():
     converted = onnx.load_from_string(written(in_opset(load(model.SerializeToString()), 13, {})))
     assert (converted.opset_import[0].version, converted.metadata_props) == (13, model.metadata_props)
     assert_same(model, converted)
+
+
+@pytest.mark.parametrize("word", [b"alpha", b"labels"])
+def test_a_name_that_is_not_text_is_refused(word):
+    model = parse("(float[2] x) => (float[2] y) { y = Elu<alpha=2.0>(x) }")
+    helper.set_model_props(model, {"labels": "a,b"})
+    with pytest.raises(InputError, match="invalid model"):
+        load(model.SerializeToString().replace(word, b"\xff" + word[1:]))

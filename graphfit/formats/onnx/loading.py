@@ -63,4 +63,6 @@ def read_model(proto: ModelProto, weights: Weights, name: str, path: Path | None
             given = " ".join(f"{tensor.name}={format_shape(shape)}" for tensor, shape in frozen.items())
             raise InputError(f"{name}: --shape {given} does not fit: {cause}")
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    if not all(isinstance(text, str) for entry in metadata.items() for text in entry):
+        raise InputError(f"{name}: invalid model: its metadata is not UTF-8 text")
     return Model(name, path, [graph], metadata, [tensor.name for tensor in frozen], proto, misfits=misfits)

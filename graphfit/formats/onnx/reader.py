@@ -146,6 +146,8 @@ class _Reader:
         node = Node(op, self.graph, inputs, outputs, attrs)
         node.name, node.source, node.version = name, proto, known.version if known else 1
         for attribute in proto.attribute:
+            if not isinstance(attribute.name, str):
+                raise Invalid(f"the name of an attribute of node '{name}' is corrupt")
             if known and known.attribute_types.get(attribute.name, attribute.type) != attribute.type:
                 raise Invalid(f"attribute '{attribute.name}' of node '{name}' has the wrong type")
             if attribute.type == AttributeProto.GRAPH:
