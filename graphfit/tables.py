@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, reduce
 from operator import or_
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, Self, Union, dataclass_transform, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Self, Union, cast, dataclass_transform, get_args, get_origin
 
 
 @dataclass_transform(kw_only_default=True)
@@ -33,7 +33,7 @@ class Table:
     @classmethod
     def fields(cls) -> dict[str, Any]:
         """The annotation of each."""
-        return _fields(cls)
+        return _fields(cast("Any", cls))
 
     @classmethod
     def spelled_out(cls, data: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +46,7 @@ class Table:
     @classmethod
     def trusted(cls, data: dict[str, Any]) -> Self:
         """From data that is known to be valid. Only an unknown key is noticed, as a `KeyError`."""
-        readers = _readers(cls)
+        readers = _readers(cast("Any", cls))
         values = {}
         for key, value in cls.spelled_out(data).items():
             field, read = readers[key]
@@ -56,7 +56,7 @@ class Table:
     @classmethod
     def checked(cls, data: Any) -> Self:
         """Raises pydantic's `ValidationError`."""
-        _pydantic_model(cls).model_validate(data)
+        _pydantic_model(cast("Any", cls)).model_validate(data)
         return cls.trusted(data)
 
     def to_dict(self) -> dict[str, Any]:
