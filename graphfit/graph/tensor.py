@@ -33,6 +33,15 @@ class Quantization:
     axis: int = 0
 
 
+def completed(shape: Shape | None, other: Shape | None) -> Shape | None:
+    """`shape`, with its gaps filled from `other`."""
+    if shape is None:
+        return other
+    if other is None or len(other) != len(shape):
+        return shape
+    return tuple(fallback if size is None else size for size, fallback in zip(shape, other, strict=True))
+
+
 @cache
 def _type_name(dtype: np.dtype[Any] | None) -> str:
     if dtype is None:

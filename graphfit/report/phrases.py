@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 from graphfit.linting.result import Cause, LintResult
 from graphfit.simulate import Finding
-from graphfit.simulate.findings import counted
+from graphfit.simulate.findings import counted, in_bytes
 
 
 def size(count: int | None) -> str:
     if count is None:
         return "a dynamic size"
-    for unit, step in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= step:
-            return f"{count / step:.1f} {unit}"
-    return f"{count} B"
+    return in_bytes(count) if count >= 1000 else f"{count} B"
 
 
 def share(fraction: float | None) -> str:

@@ -12,6 +12,7 @@ from functools import partial
 from itertools import count
 
 from graphfit.graph import Graph, Model, Node, Tensor, Unknown
+from graphfit.graph.tensor import completed
 from graphfit.rewrite.builder import NEW, Builder
 from graphfit.rewrite.journal import Journal
 
@@ -147,7 +148,7 @@ class Editor:
             new.name = self.fresh_name(old.name.partition(MADE_MARK)[0], "constant")
         if new.producer is not None and not new.is_static and _knows_more(old, new):
             change(new, "dtype", new.dtype or old.dtype)
-            change(new, "shape", _merged_shape(old, new))
+            change(new, "shape", completed(old.shape, new.shape))
         if old.is_output:
             change(old.graph, "outputs", [new if tensor is old else tensor for tensor in old.graph.outputs])
             change(old, "is_output", False)
@@ -210,13 +211,8 @@ def _check_fit(old: Tensor, new: Tensor) -> None:
 def _knows_more(tensor: Tensor, other: Tensor) -> bool:
     if tensor.is_constant and not other.is_constant:
         return True
-    return _merged_shape(tensor, other) != other.shape or (other.dtype is None and tensor.dtype is not None)
-
-
-def _merged_shape(first: Tensor, second: Tensor) -> tuple[int | None, ...] | None:
-    if first.shape is None or second.shape is None:
-        return first.shape if second.shape is None else second.shape
-    return tuple(b if a is None else a for a, b in zip(first.shape, second.shape, strict=True))
+    has_more_sizes = completed(tensor.shape, other.shape) != other.shape
+    return has_more_sizes or (other.dtype is None and tensor.dtype is not None)
 
 
 def _facts(tensors: Sequence[Tensor]) -> list[tuple[object, ...]]:

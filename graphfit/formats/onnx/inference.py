@@ -18,8 +18,9 @@ from graphfit.formats.onnx.evaluation import SMALL_ELEMENTS, with_numpy, with_re
 from graphfit.formats.onnx.extra_shapes import check_sizes, infer_without_schema
 from graphfit.formats.onnx.kernels import BOUNDED, KERNELS
 from graphfit.formats.onnx.schemas import Operator
-from graphfit.formats.onnx.types import completed, is_container, read_type, type_proto
+from graphfit.formats.onnx.types import is_container, read_type, type_proto
 from graphfit.graph import Array, Node, Tensor, Unknown
+from graphfit.graph.tensor import completed
 
 if TYPE_CHECKING:
     from graphfit.formats.onnx.dialect import OnnxDialect

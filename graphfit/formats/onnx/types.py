@@ -43,15 +43,6 @@ def type_proto(dtype: np.dtype[Any], shape: Shape | None) -> TypeProto:
     return helper.make_tensor_type_proto(onnx_type(dtype), shape)
 
 
-def completed(shape: Shape | None, other: Shape | None) -> Shape | None:
-    """`shape`, with its gaps filled from `other`."""
-    if shape is None:
-        return other
-    if other is None or len(other) != len(shape):
-        return shape
-    return tuple(fallback if size is None else size for size, fallback in zip(shape, other, strict=True))
-
-
 def common(shape: Shape | None, other: Shape | None) -> Shape | None:
     """What holds for a tensor that may have either shape."""
     if shape is None or other is None or len(shape) != len(other):
