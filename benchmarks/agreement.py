@@ -99,7 +99,8 @@ def describe_miss(path: Path, placement: Placement, predicted: Verdict) -> str:
         return f"{path}: really refused: {(placement.error or '')[:200]}"
     if not predicted.loads:
         return f"{path}: wrongly refused; really {real.partitions} / {sorted(real.ops)}"
-    missed, extra = sorted(real.nodes - predicted.nodes), sorted(predicted.nodes - real.nodes)
+    missed = sorted((real.nodes - predicted.nodes).elements())
+    extra = sorted((predicted.nodes - real.nodes).elements())
     return (
         f"{path}: {real.partitions} partitions, predicted {predicted.partitions}; "
         f"missed {len(missed)} {missed[:4]} {sorted(real.ops - predicted.ops)}; "

@@ -122,8 +122,11 @@ class Dialect(ABC):
         """
         return None
 
-    def definition(self, node: Node) -> Graph | None:
-        """The node in simpler operators, where the format's standard defines it so. Laid out like `body`."""
+    def definition(self, node: Node, as_in_runtime: bool = False) -> Graph | None:
+        """The node in simpler operators, where the format's standard defines it so. Laid out like `body`.
+
+        `as_in_runtime` prefers the reference runtime's copy of the definition, which is slow to get.
+        """
         return None
 
 

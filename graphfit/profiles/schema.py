@@ -105,6 +105,7 @@ class Runtime(Table):
     never_folds: list[str] = []
     inlines: bool = False
     expands: dict[str, int] = {}
+    own_definitions: list[str] = []
     lowerings: list[str] = []
     layout_sensitive: list[str] = []
     enters_subgraphs: bool = False

@@ -103,7 +103,7 @@ class Plan:
             if late:
                 forget_computed_shapes(step)
             if node.version >= runtime.expands.get(node.op, math.inf) and self._falls_back(step):
-                body = source.dialect.definition(node)
+                body = source.dialect.definition(node, as_in_runtime=node.op in runtime.own_definitions)
             if body is not None:
                 self._inline(node, body, inputs, graph, owner or node, late + 1)
                 continue

@@ -11,6 +11,7 @@ from graphfit.formats.onnx import control_flow, evaluation, functions, inference
 from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.macs import count_macs
 from graphfit.formats.onnx.reader import DEEPEST_NESTING
+from graphfit.formats.onnx.runtime_definitions import runtime_definition
 from graphfit.formats.onnx.surgery import export_node
 from graphfit.formats.onnx.types import onnx_type, type_proto
 from graphfit.formats.onnx.weights import Weights
@@ -106,13 +107,14 @@ class OnnxDialect(Dialect):
     def body(self, node: Node) -> Graph | None:
         return control_flow.taken_branch(node) if node.op == "If" else self._bodies.get(node)
 
-    def definition(self, node: Node) -> Graph | None:
+    def definition(self, node: Node, as_in_runtime: bool = False) -> Graph | None:
         known = self.operator(node.op)
         if known is None or node.subgraphs:
             return None
         nodes_read = self.nodes_read
         try:
-            return functions.standard_definition(node, known, self)
+            own = runtime_definition(node, self) if as_in_runtime else None
+            return own or functions.standard_definition(node, known, self)
         finally:
             self.nodes_read = nodes_read  # The limit is on the file, not on how often rules look.
 

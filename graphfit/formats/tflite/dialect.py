@@ -181,7 +181,7 @@ class TfliteDialect(Dialect):
             self.has_side_effects(inner) for graph in node.subgraphs.values() for inner in graph.members
         )
 
-    def definition(self, node: Node) -> Graph | None:
+    def definition(self, node: Node, as_in_runtime: bool = False) -> Graph | None:
         return node.subgraphs.get("decomposition") if node.op == "STABLEHLO_COMPOSITE" else None
 
 
