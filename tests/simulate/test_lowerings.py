@@ -214,6 +214,25 @@ def test_real_qnn_agrees(real_qnn, name, body, partitions, cpu):
     assert verdict(placement.partitions, placement.cpu) == (partitions, cpu)
 
 
+FED = {"Expand": "8", "Tile": "8", "ReduceSum": "1", "Reshape": "1"}
+
+
+def fed(op):
+    """The second input comes at run time, and the file declares the output's size all the same."""
+    inputs = f"float[1,1] x, int64[{1 if op == 'ReduceSum' else 2}] n"
+    return parse(f"({inputs}) => (float[1,{FED[op]}] y) {{ a = Abs(x) y = {op}(a, n) }}")
+
+
+@pytest.mark.parametrize("op", FED)
+def test_of_the_operators_with_a_fed_setting_qnn_takes_only_reshape(op):
+    assert [each.op for each in simulate(load(fed(op)), qnn()).cpu] == [op] * (op != "Reshape")
+
+
+@pytest.mark.parametrize("op", FED)
+def test_real_qnn_agrees_on_a_fed_setting(real_qnn, op):
+    assert [each.op for each in real_qnn.place(fed(op).SerializeToString()).cpu] == [op] * (op != "Reshape")
+
+
 def nearest(coordinates, rounding):
     settings = f'mode="nearest", coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
     text = f"(float[1,4,6,6] x) => (float[1,4,12,12] y) {{ y = Resize<{settings}>(x, , , sizes) }}"

@@ -34,7 +34,8 @@ def assemble(s: Sketch, call: Call, choices: Choices, between: bool) -> Case:
     is_inner = between or bool(scheme) or any(each.dtype == "int64" for each in fed)
     place = s.pick("place", PLACES[is_inner], *PLACES, follows=not scheme)
     follows_data = any(operand.typical is not None for operand in operands)
-    declared = not dynamic and (not follows_data or s.flag("output declared"))
+    # Left undeclared, the dynamic output would seem to be why a fed setting is refused.
+    declared = not dynamic and (not follows_data or s.flag("output declared", True))
     tensors = [each for each in (*fed, *results) if each]
     _avoid_edge_faults(tensors, place)
 

@@ -62,6 +62,7 @@ CONVOLUTION: Costs = WINDOW | {
 }
 POOL: Costs = WINDOW | {"has_partial_window": 1.4, "skips_last_window": 0.9}
 RESIZE: Costs = {"changed_axes": 1.1, "whole_scales": 1.5, "scales_match_sizes": 1.4, "resize_scale": 1.8}
+RESIZE |= {"nearest_rounding": 1.0}
 RECURRENT: Costs = {"gate_functions": 1.0, "sequence_lens.uniform": 1.4, "output0.present": 1.4}
 BROADCAST: Costs = {"broadcast": 1.5, "inputs.rank.uniform": 1.8}
 SPECIAL: dict[str, Costs] = {
@@ -115,6 +116,7 @@ RESTATED = {
     "axes",
     "equation",
     "kernel_shape",
+    "nearest_mode",
     "perm",
     "activations",
     "to",
@@ -124,6 +126,7 @@ RESTATED = {
     "ends",
 }
 UNSCHEMATISED_INPUTS = 7
+INDEX_TYPES = ({"tensor(int64)"}, {"tensor(int32)", "tensor(int64)"})
 VALUE_TYPES = {
     getattr(OpSchema.AttrType, name) for name in ("FLOAT", "INT", "STRING", "FLOATS", "INTS", "STRINGS")
 }
@@ -145,6 +148,9 @@ def facts_of(op: str) -> Costs:
         costs |= {name: 1.2 for name in inputs if name in SETTING_INPUTS}
         if "axes" in values + inputs:
             costs["axes.length"] = 1.05
+    if any(formal.types in INDEX_TYPES for schema in schemas for formal in schema.inputs):
+        # A fed index makes the types differ, which its own `.constant` says better.
+        costs = {fact: cost for fact, cost in costs.items() if not fact.endswith(".type.uniform")}
     return costs | SPECIAL.get(op, {})
 
 

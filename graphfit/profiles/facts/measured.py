@@ -52,6 +52,12 @@ def scales_match_sizes(node: Node) -> bool:
 
 
 @fact
+def nearest_rounding(node: Node) -> str | None:
+    """A Resize's `nearest_mode`, in the one mode that uses it."""
+    return node.attrs.get("nearest_mode") if node.attrs.get("mode") == "nearest" else None
+
+
+@fact
 def pad_reaches_across(node: Node) -> bool:
     """Whether a Pad adds as much as the input's own size, or more, on one side of an axis."""
     dims, pads = node.inputs[0].dims, node.arg("pads") or ()
