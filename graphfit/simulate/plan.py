@@ -32,6 +32,7 @@ class Plan:
         self.inserted: set[Node] = (
             set()
         )  # Steps of the runtime's own, listed under the node that caused them.
+        self._accepted: dict[Node, bool] = {}
         self._copies: dict[Tensor, Tensor] = {}
         self._graphs: dict[Graph, Graph] = {}
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
@@ -59,6 +60,14 @@ class Plan:
             return sum(node.graph.dialect.macs(node) for node in nodes)
         except Unknown:
             return None
+
+    def is_accepted(self, step: Node) -> bool:
+        """By a lowering's verdict, or else by the profile. The steps must be settled by now."""
+        if (verdict := self.verdicts.get(step)) is not None:
+            return not verdict
+        if step not in self._accepted:
+            self._accepted[step] = not self.support.refusals(self.views.get(step, step))
+        return self._accepted[step]
 
     def _copy_graph(
         self, graph: Graph, parent: Graph | None, owner: Node | None = None, late: int = 0

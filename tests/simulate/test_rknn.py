@@ -9,9 +9,10 @@ from onnx.shape_inference import infer_shapes
 import graphfit
 from graphfit.formats import load
 from graphfit.profiles import load_profile
+from graphfit.rules.padding.windows import split_pad_from_window
 from graphfit.runtimes import is_installed, open_toolchain
 from graphfit.simulate import outline
-from tests.support import parse
+from tests.support import apply_rule, parse
 
 PROFILE = load_profile("rk3588", "onnx")
 FLOATS = {
@@ -23,6 +24,7 @@ FLOATS = {
     "gains": np.ones(8),
     "table": np.ones((3000, 16)),
     "bins": np.arange(16).reshape(1, 16, 1, 1),
+    "taps": np.ones((4, 16, 3, 3)),
     "bank": np.ones((2, 1, 1, 256)),
 }
 INTS = {
@@ -43,6 +45,12 @@ INTS = {
     "picks": np.indices((1, 3, 8, 8))[1] // 2,
     "thirds": [8, 8, 8],
     "merged": [1, 16, 10, 10],
+    "border": [0, 0, 1, 1, 0, 0, 1, 1],
+    "ends": [0, 0, 1, 0, 0, 1],
+    "groups": [1, 2, 8, 7, 7],
+    "sevens": [1, 16, 7, 7],
+    "tiles": [1, 16, 4, 2, 4, 2],
+    "windows": [1, 16, 16, 4],
 }
 CONSTANTS = {name: np.float32(value) for name, value in FLOATS.items()}
 CONSTANTS |= {name: np.array(value, np.int64) for name, value in INTS.items()}
@@ -53,6 +61,7 @@ SCALED_QUERIES = "m = Mul(q, half) t = Transpose<perm=[0,1,3,2]>(m) s = MatMul(t
 PHASES = """e = Slice(x, i0, end, i2, i2) o = Slice(x, i1, end, i2, i2) a = Slice(e, i0, end, i3, i2)
     b = Slice(o, i0, end, i3, i2) c = Slice(e, i1, end, i3, i2) d = Slice(o, i1, end, i3, i2)
     y = Concat<axis=1>(a, b, c, d)"""
+GLU = "a = Relu(x) p, q = Split<axis=%d>(a) s = Sigmoid(q) m = Mul(p, s) y = Tanh(m)"
 # The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
 CASES = {
     "whole groups": ("1,4,16", "y = Relu(x)", set()),
@@ -92,6 +101,38 @@ CASES = {
     ),
     "int64": ("1,4,8,8", "a = ArgMax<axis=1>(x) b = Cast<to=1>(a) y = Tanh(b)", {"ArgMax", "Cast"}),
     "times zero": ("1,4,8,8", "a = Sinh(x) b = Mul(a, zero) y = Add(x, b)", set()),
+    "gated channels": ("1,8,12,12", GLU % 1, set()),
+    "gated rows": ("1,8,12,12", GLU % 3, {"Reshape"}),
+    "sums down the rows": ("1,8,12,10", "a = Relu(x) b = CumSum(a, i2) y = Elu(b)", set()),
+    "mean of ragged planes": (
+        "2,3,5,7",
+        "a = Relu(x) m = ReduceMean<axes=[1]>(a) y = Add(m, a)",
+        {"Reshape"},
+    ),
+    "hard sigmoid": ("1,4,12", "y = HardSigmoid(x)", set()),
+    "channel shuffle": (
+        "1,16,7,7",
+        "a = Relu(x) b = Reshape(a, groups) c = Transpose<perm=[0,2,1,3,4]>(b) y = Reshape(c, sevens)",
+        set(),
+    ),
+    "five groups of axes": (
+        "1,16,8,8",
+        "a = Relu(x) b = Reshape(a, tiles) c = Transpose<perm=[0,2,4,1,3,5]>(b) y = Reshape(c, windows)",
+        {"Transpose"},
+    ),
+    "pad of channels last": (
+        "1,8,8,16",
+        "a = Transpose<perm=[0,3,1,2]>(x) p = Pad(a, border) y = Conv(p, taps)",
+        {"Pad"},
+    ),
+    "pad of a product": ("1,4,8,16", "a = MatMul(x, matrix) b = Tanh(a) y = Pad(b, border)", {"Pad"}),
+    "raw pads": ("1,16,8,8", "a = Relu(x) p = Pad(a, border) y = Conv(p, taps)", None),
+    "listed pads": (
+        "1,16,8,8",
+        "a = Relu(x) k = Constant<value=int64[8]{0,0,1,1,0,0,1,1}>() p = Pad(a, k) y = Conv(p, taps)",
+        set(),
+    ),
+    "padded pool on one axis": ("1,8,16", "p = Pad(x, ends) y = MaxPool<kernel_shape=[3]>(p)", None),
     "dynamic": ("N,4,8,8", "y = Relu(x)", None),
     "layer norm": ("1,4,8", "y = LayerNormalization<axis=-1, epsilon=0.01>(x, gains, gains)", set()),
     "layer norm by default": ("1,4,8", "y = LayerNormalization(x, gains, gains)", None),
@@ -134,6 +175,27 @@ def test_the_compiler(name, compiler):
     assert ({node.op for node in placement.cpu} if placement.loads else None) == expected
 
 
+# Nodes on an input of 1,8,8,8, and the partitions.
+SCHEDULES = {
+    "in order": ("a = Relu(x) b = Sinh(a) c = Tanh(a) d = Cosh(b) y = Mean(c, d)", 2),
+    "a Transpose waits": ("a = Relu(x) c = Transpose<perm=[0,3,1,2]>(a) b = Sinh(a) y = Mean(c, b)", 2),
+    "a no-op is no layer": ("a = Relu(x) b = Sinh(a) c = Identity(b) d = Cosh(c) y = Cast<to=1>(d)", 1),
+    "casts for And": ("a = Less(x, one) b = Less(x, half) c = And(a, b) y = Cast<to=1>(c)", 2),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_the_simulated_schedule(name):
+    body, partitions = SCHEDULES[name]
+    assert len(outline(load(model("1,8,8,8", body)), PROFILE).partitions) == partitions
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_the_compilers_schedule(name, compiler):
+    body, partitions = SCHEDULES[name]
+    assert compiler.place(model("1,8,8,8", body).SerializeToString()).partitions == partitions
+
+
 def test_opset_20_is_refused():
     assert [predicted(model("1,4,8,8", "y = Relu(x)", opset)) for opset in (19, 20)] == [set(), None]
 
@@ -152,9 +214,13 @@ def test_only_many_long_kernels_stall_the_compiler():
 
 @pytest.mark.parametrize(
     ("name", "cure"),
-    [("scaled queries", "scale-after-product"), ("layer norm by default", "spell-out-defaults")],
+    [
+        ("scaled queries", "scale-after-product"),
+        ("layer norm by default", "spell-out-defaults"),
+        ("raw pads", "merge-pad-into-window"),
+    ],
 )
-def test_fix_goes_around_a_crash(name, cure, tmp_path):
+def test_fix_goes_around_the_importer(name, cure, tmp_path):
     result = graphfit.fix(model(*CASES[name][:2]), "rk3588", tmp_path / "fixed.onnx", config=False)
     assert result.verified
     assert cure in {each.rule for each in result.applied}
@@ -170,3 +236,11 @@ def test_fix_puts_a_lookup_before_the_arithmetic_on_a_mask(tmp_path):
     assert "reorder-nodes" in {each.rule for each in result.applied}
     assert len(outline(load(path), PROFILE).groups) == 1
     assert not graphfit.fix(path, "rk3588", tmp_path / "again.onnx", config=False).applied
+
+
+def test_the_pads_that_a_rule_makes_do_not_crash_the_importer(compiler):
+    padded = model("1,16,8,8", "a = Relu(x) y = Conv<pads=[1,1,1,1]>(a, taps)")
+    split = apply_rule(split_pad_from_window, padded)
+    assert split.ops == ["Relu", "Pad", "Conv"]
+    assert predicted(split.model) == set()
+    assert compiler.place(split.model.SerializeToString()).loads

@@ -16,6 +16,7 @@ LARGEST_SINGLE_FILE = 2**31 - 2**24  # Protobuf's limit, less room for the graph
 # Runtimes read shapes and indices from the model file only.
 SMALLEST_EXTERNAL = 1024
 ALIGNMENT = 4096  # Lets a runtime map the weights instead of copying them.
+IMAGE_PADS = 8
 NEW_LOCATION = "\0new"
 
 
@@ -26,6 +27,9 @@ class Storage:
 
     def refer_to(self, array: Array) -> TensorProto:
         """A record for a new constant. A large one is not copied until it is saved."""
+        if array.dtype == np.int64 and array.shape == (IMAGE_PADS,):
+            # Rockchip's importer writes into the pads that it reads, and crashes if they are raw bytes.
+            return TensorProto(data_type=TensorProto.INT64, dims=array.shape, int64_data=array.tolist())
         if array.nbytes <= LARGE_BYTES or array.dtype.kind not in "fiub" or array.dtype.isbuiltin != 1:
             return numpy_helper.from_array(array)
         proto = TensorProto(data_type=onnx_type(array.dtype), dims=array.shape)

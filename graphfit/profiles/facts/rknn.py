@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graphfit.graph import Node
+from graphfit.graph import Node, Unknown
 from graphfit.profiles.facts import fact
 
 LONGEST_KERNEL, TAPS_PER_PIECE = 31, 16
@@ -62,6 +62,46 @@ def rknn_scales_transposed_attention(node: Node) -> bool:
         before.add(step.op)
         queries = fed[0]
     return {"Mul", "Transpose"} <= before and {"Softmax", "Transpose"} <= after
+
+
+def pads_by_axis(pad: Node) -> list[tuple[int, int]]:
+    """What a Pad adds before and after each axis."""
+    rank, amounts = pad.inputs[0].rank, pad.arg("pads")
+    if amounts is None:
+        raise Unknown("the pads are not constant")
+    axes = [axis % rank for axis in pad.arg("axes") or range(rank)]
+    given = dict(zip(axes, zip(amounts, amounts[len(axes) :], strict=False), strict=False))
+    return [given.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def _pads_with_zeros(pad: Node) -> bool:
+    value = pad.input(2)
+    is_zero = value.scalar() == 0 if value else not pad.attrs.get("value")
+    return pad.attrs.get("mode", "constant") == "constant" and is_zero
+
+
+def joins_window(pad: Node) -> bool:
+    """Whether the importer merges a Pad into the Conv or AveragePool that reads it."""
+    if pad.inputs[0].made_by("Transpose") and pad.inputs[0].only_consumer:
+        return False  # It has moved the Pad above the Transpose by then.
+    return _pads_with_zeros(pad) and any(step.op in ("AveragePool", "Conv") for step in pad.output.consumers)
+
+
+@fact
+def rknn_merges_raw_pads(node: Node) -> bool:
+    """Whether a Pad of an image joins a window, and the file stores its pads as raw bytes."""
+    pads = node.input(1)
+    if pads is None or node.inputs[0].rank != 4 or not joins_window(node):
+        return False
+    records = [each.t for each in getattr(pads.source, "attribute", ())] or [pads.source]
+    return bool(getattr(records[0], "raw_data", None))
+
+
+@fact
+def rknn_pads_short_pool(node: Node) -> bool:
+    """Whether zeros are padded for a MaxPool on one spatial axis."""
+    is_pooled = any(step.op == "MaxPool" for step in node.output.consumers)
+    return is_pooled and node.inputs[0].rank == 3 and _pads_with_zeros(node)
 
 
 @fact

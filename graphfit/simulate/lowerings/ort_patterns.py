@@ -7,6 +7,8 @@ import math
 from graphfit.graph import Node, Tensor
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 
+LAYER_NORM_PARTS = ("ReduceMean", "Sub", "Pow", "Add", "Sqrt", "Div", "Mul")
+
 
 def next_node(node: Node | None, *ops: str) -> Node | None:
     """The one reader of the node's output, if it is one of these operators."""
@@ -73,14 +75,13 @@ def find_layer_norm(mean: Node) -> tuple[list[Tensor], list[Node], int] | None:
     return [x, *weights], chain, axes[0] - x.rank
 
 
-@lowering(
-    "ort-layer-norm",
-    roots=["ReduceMean"],
-    members=["ReduceMean", "Sub", "Pow", "Add", "Sqrt", "Div", "Mul"],
-    reach=5,
-)
+@lowering("ort-layer-norm", roots=["ReduceMean"], members=LAYER_NORM_PARTS, reach=5)
 def fuse_layer_norm(mean: Node, context: Context) -> Lowered | None:
-    found = find_layer_norm(mean) if mean.graph.dialect.opset >= 17 else None
+    return as_layer_norm(mean) if mean.graph.dialect.opset >= 17 else None
+
+
+def as_layer_norm(mean: Node) -> Lowered | None:
+    found = find_layer_norm(mean)
     if found is None:
         return None
     inputs, nodes, axis = found

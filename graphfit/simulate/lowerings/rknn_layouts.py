@@ -1,0 +1,127 @@
+"""How each of Rockchip's layers holds a tensor, and which changes between two such forms the NPU can make.
+
+The NPU holds an image with its channels packed in groups of 16 bytes. Getting into or out of that layout
+needs planes that fill whole groups; otherwise the Reshape is a CPU layer. All of it is measured with
+RKNN-Toolkit2 2.5.0 in float16: `fits_npu` gives the unit of 744 of 746 different Reshape layers.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphfit.graph import Node, Tensor
+
+if TYPE_CHECKING:
+    from graphfit.simulate.plan import Plan
+
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+# Refused operators that are given four axes all the same.
+IMAGES_ON_CPU = {
+    *(
+        "ArgMax",
+        "ArgMin",
+        "Atan",
+        "AveragePool",
+        "Cast",
+        "Conv",
+        "ConvTranspose",
+        "Cos",
+        "Div",
+        "Equal",
+        "Erf",
+    ),
+    *("Exp", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log", "LogSoftmax", "MaxPool"),
+    *("Not", "Pad", "Pow", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Sin"),
+    *("Slice", "TopK", "Transpose"),
+}
+# Accepted operators that are not.
+OWN_AXES = ("HardSigmoid", "HardSwish")
+# Accepted operators that work in the layout that they are given.
+ANY_LAYOUT = ("Elu", "PRelu", "Softplus", "ThresholdedRelu")
+ACTIVATIONS = ("Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Softplus", "Tanh")
+# Operators that bring their axis to the channels.
+ALONG_ONE_AXIS = ("CumSum", "GatherElements", "GLU", "ReduceMean", "ReduceSum")
+
+
+@dataclass(frozen=True)
+class Held:
+    """How a layer holds a tensor."""
+
+    dims: tuple[int, ...]
+    is_packed: bool
+
+
+def as_image(dims: tuple[int, ...]) -> tuple[int, ...]:
+    if len(dims) == 3:
+        return (*dims[:2], 1, dims[2])
+    return (*dims, 1, 1) if len(dims) == 2 else (1,) * (4 - len(dims)) + dims
+
+
+def fits_npu(old: Held, new: Held, group: int) -> bool:
+    """`group` is the number of elements in 16 bytes."""
+
+    def fills_groups(held: Held) -> bool:
+        if not held.is_packed:
+            return True
+        batch, channels, height, width = held.dims
+        if height * width == 1:
+            return channels % group == 0 or (held is new and batch == 1)
+        return height * width % group == 0
+
+    if old.is_packed and new.is_packed:
+        (_, before, *old_plane), (_, after, *new_plane) = old.dims, new.dims
+        keeps_groups = before % group == after % group == 0
+        keeps_planes = old_plane[0] * old_plane[1] == new_plane[0] * new_plane[1]
+        # One that only moves axes of size 1 becomes a Transpose.
+        is_transpose = [size for size in old.dims if size > 1] == [size for size in new.dims if size > 1]
+        if old_plane[1] == new_plane[1] or (keeps_groups and keeps_planes) or is_transpose:
+            return True
+    return fills_groups(old) and fills_groups(new)
+
+
+def axis_of(step: Node) -> int | None:
+    """The axis along which the step works, if there is only one."""
+    axes = np.ravel(step.arg("axes", ()) if step.op.startswith("Reduce") else step.arg("axis", ()))
+    return int(axes[0]) % step.inputs[0].rank if len(axes) == 1 else None
+
+
+def held_by(step: Node | None, tensor: Tensor, plan: Plan) -> Held:
+    """With no step, by the caller."""
+    is_bound = step is not None and step.op == "Clip" and tensor in step.inputs[1:]
+    if step is None or tensor.rank > 4 or is_bound or step.op in OWN_AXES:
+        return Held(tensor.dims, tensor.rank == 4)
+    if not plan.is_accepted(step):
+        is_image = step.op in IMAGES_ON_CPU
+        return Held(as_image(tensor.dims), False) if is_image else Held(tensor.dims, tensor.rank == 4)
+    return Held(_image(step, tensor), step.op not in ANY_LAYOUT or _is_beside_image(step))
+
+
+def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
+    dims, data = tensor.dims, step.inputs[0]
+    image = as_image(dims)
+    is_result = tensor.producer is step
+    if (step.op == "InstanceNormalization" and is_result) or (
+        step.op == "Einsum" and dims[2:] == data.dims[2:]
+    ):
+        return (*image[:2], 1, image[2] * image[3])
+    if step.op not in ALONG_ONE_AXIS or tensor.rank != data.rank or (axis := axis_of(step)) is None:
+        return image
+    if step.op == "GatherElements":  # A product for each line along the axis.
+        return image if is_result else (tensor.size // max(dims[axis], 1), dims[axis], 1, 1)
+    is_last = axis == 3
+    if step.op == "ReduceMean" and is_last:
+        return (1, dims[3], 1, math.prod(dims[:3]))
+    is_transposed = step.op == "CumSum" and is_last and dims[0] == 1
+    is_in_place = (step.op == "ReduceSum" and axis > 0) or (step.op != "ReduceMean" and axis == 1)
+    if is_transposed or is_in_place or (data.dim(axis) == 1 and step.op != "CumSum"):
+        return image
+    return (math.prod(dims[:axis]), dims[axis], 1, math.prod(dims[axis + 1 :]))
+
+
+def _is_beside_image(step: Node) -> bool:
+    maker = step.inputs[0].producer
+    return step.output.rank == 4 or (maker is not None and maker.op not in (*ANY_LAYOUT, "Reshape"))
