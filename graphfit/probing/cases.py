@@ -43,6 +43,7 @@ class Plan:
     sizes: bool | tuple[str, ...] = True  # Bisect for size limits: of all operators, or of these.
     quantized: bool = True
     between: bool = False  # Whether the usual case has a node on either side, or touches the graph's edges.
+    fails_first: bool = False  # Whether it can fail on a node before it decides where that runs.
     timeout: float = 120.0
     options: Mapping[str, str] = field(default_factory=dict)  # For the adapter, while probing only.
 

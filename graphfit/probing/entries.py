@@ -8,7 +8,7 @@ from graphfit.probing.knowledge import Finding
 from graphfit.probing.limits import Data, shortest, statement
 from graphfit.profiles import Limit, Profile
 from graphfit.profiles.bounds import describe
-from graphfit.profiles.schema import Bounds
+from graphfit.profiles.schema import Bounds, Operator
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ def _limits(profile: Profile, op: str) -> list[Limit]:
         each for each in profile.limits if (op in each.ops or not each.ops) and op not in each.except_ops
     ]
     return [*shared, *profile.ops[op].limits]
+
+
+def _applies(limit: Limit, entry: Operator) -> bool:
+    return entry.supported or limit.effect == "reject"
 
 
 def _bounds(bounds: Bounds) -> Data:
@@ -50,7 +54,7 @@ def measured_findings(profile: Profile, tool: str) -> Iterator[Finding]:
             limits = [
                 each for each in _limits(profile, op) if each.evidence and each.evidence.kind == "measured"
             ]
-            kept = [_as_data(limit, tool) for limit in limits if entry.supported and not limit.id]
+            kept = [_as_data(limit, tool) for limit in limits if _applies(limit, entry) and not limit.id]
             older = "" if entry.evidence.tool == tool else entry.evidence.tool
             yield Finding(op, entry.supported, entry.effect == "fail", kept, tool=older)
 
@@ -70,9 +74,9 @@ def _statements(profile: Profile, op: str) -> list[str]:
     entry = profile.ops.get(op)
     if entry is None:
         return ["unknown"]
-    if not entry.supported:
-        return ["unsupported" + (", and fails the whole model" if entry.effect == "fail" else "")]
-    return ["supported", *sorted({_sentence(limit) for limit in _limits(profile, op)})]
+    failing = ", and fails the whole model" if entry.effect == "fail" else ""
+    sentences = {_sentence(limit) for limit in _limits(profile, op) if _applies(limit, entry)}
+    return ["supported" if entry.supported else f"unsupported{failing}", *sorted(sentences)]
 
 
 def _sentence(limit: Limit) -> str:
@@ -80,7 +84,7 @@ def _sentence(limit: Limit) -> str:
     cases += [f"it is {limit.use}"] if limit.use else []
     text = f"{', '.join(limit.facts)}: {describe(limit)}" if limit.facts else "refused"
     text += f" when {' and '.join(cases)}" if cases else ""
-    return text + (" (fails the whole model)" if limit.effect == "fail" else "")
+    return text + (" (fails the whole model)" if limit.effect in ("fail", "reject") else "")
 
 
 def changes(old: Profile, new: Profile, ops: Sequence[str]) -> list[Change]:

@@ -43,17 +43,25 @@ class Finding:
 
 
 class Knowledge:
-    def __init__(self, facts: Mapping[str, float]) -> None:
+    def __init__(self, facts: Mapping[str, float], fails_first: bool = False) -> None:
         self.facts = facts
+        self._fails_first = fails_first
         self.experiments: list[Experiment] = []
-        self.causes: dict[Outcome, list[Cause]] = {Outcome.REFUSED: [], Outcome.FAILS: []}
+        # In the order in which the toolchain comes to them.
+        outcomes = (Outcome.FAILS, Outcome.REFUSED) if fails_first else (Outcome.REFUSED, Outcome.FAILS)
+        self.causes: dict[Outcome, list[Cause]] = {outcome: [] for outcome in outcomes}
         self._table = Table(facts, [])
+        self._otherwise = Outcome.ACCEPTED  # Where no cause holds.
 
     def having(self, *outcomes: Outcome) -> list[Experiment]:
         return [experiment for experiment in self.experiments if experiment.outcome in outcomes]
 
     def _cases(self, *outcomes: Outcome) -> int:
         return sum(1 << index for index, each in enumerate(self.experiments) if each.outcome in outcomes)
+
+    def _sound(self) -> int:
+        """The cases from which a limit tells the others apart."""
+        return self._cases(Outcome.ACCEPTED) or (self._cases(Outcome.REFUSED) if self._fails_first else 0)
 
     def _members(self, cases: int) -> list[Experiment]:
         return [each for index, each in enumerate(self.experiments) if cases >> index & 1]
@@ -67,20 +75,23 @@ class Knowledge:
     def revise(self) -> None:
         self._table = Table(self.facts, [experiment.row for experiment in self.experiments])
         accepted = self._cases(Outcome.ACCEPTED)
-        if not accepted:
+        if not self._sound():
             return
+        self._otherwise = Outcome.ACCEPTED if accepted else Outcome.REFUSED
         simplest = sorted(enumerate(self.experiments), key=lambda pair: len(pair[1].settings))
-        # Only a node that the toolchain has taken can make it fail, so a cause of failure may cover refusals.
-        for outcome, other in ((Outcome.REFUSED, Outcome.FAILS), (Outcome.FAILS, Outcome.ACCEPTED)):
+        # The first outcome hides the second, so a cause of the second may cover cases of the first.
+        first, second = self.causes
+        for outcome, other in ((first, second), (second, Outcome.ACCEPTED)):
             seeds = [index for index, experiment in simplest if experiment.outcome is outcome]
-            self.causes[outcome] = learn(self._table, seeds, accepted | self._cases(other))
+            against = accepted | self._cases(other)
+            self.causes[outcome] = learn(self._table, seeds, against) if against else []
 
     def predict(self, row: Row) -> Outcome:
         facts = dict(zip(self.facts, row, strict=True))
-        for outcome in (Outcome.REFUSED, Outcome.FAILS):
-            if any(cause.holds(facts) for cause in self.causes[outcome]):
+        for outcome, causes in self.causes.items():
+            if any(cause.holds(facts) for cause in causes):
                 return outcome
-        return Outcome.ACCEPTED
+        return self._otherwise
 
     def witnesses(self) -> Iterator[tuple[Outcome, Cause, list[Experiment]]]:
         """Each cause, with the cases that nothing else explains."""
@@ -91,8 +102,8 @@ class Knowledge:
 
     def finding(self, op: str) -> Finding:
         self.revise()
-        count, accepted = len(self.experiments), self._cases(Outcome.ACCEPTED)
-        if not accepted:
+        count, sound = len(self.experiments), self._sound()
+        if not sound:
             fails = len(self.having(Outcome.FAILS)) > len(self.having(Outcome.REFUSED))
             return Finding(op, False if count else None, fails, cases=count)
         doubtful = [
@@ -105,13 +116,14 @@ class Knowledge:
             causes[:] = [
                 part for cause in causes for part in by_use(self._table, cause, self._cases(outcome))
             ]
-            effect = {"effect": "fail"} if fails else {}
+            effect = {"effect": "reject" if self._fails_first else "fail"} if fails else {}
             limits += [
-                as_limit(self._table, cause, accepted, self._cases(outcome), fails) | effect
-                for cause in causes
+                as_limit(self._table, cause, sound, self._cases(outcome), fails) | effect for cause in causes
             ]
         wrong = [each.settings for each in self.experiments if self.predict(each.row) is not each.outcome]
-        return Finding(op, True, limits=joined(limits), cases=count, unexplained=wrong)
+        return Finding(
+            op, bool(self._cases(Outcome.ACCEPTED)), limits=joined(limits), cases=count, unexplained=wrong
+        )
 
 
 def _is_doubtful(outcome: Outcome, cause: Cause, witnesses: list[Experiment]) -> bool:

@@ -11,12 +11,17 @@ SIZED_ON_QNN = (
     *("LayerNormalization", "MatMul", "MaxPool", "ReduceMean", "Resize", "Softmax", "Split", "TopK"),
     "Transpose",
 )
+# Not those that get Transposes: whether these cancel depends on the neighbours, which the simulator follows.
+SIZED_ON_RKNN = (
+    *("Add", "AveragePool", "Concat", "Conv", "ConvTranspose", "Gather", "Gemm", "GlobalAveragePool"),
+    *("GlobalMaxPool", "MaxPool", "Resize", "Slice", "Softmax", "Split"),
+)
 SIZED_ON_VELA = ("ARG_MAX", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN")
 PLANS = {
     "ort": ORT,
     "ort-qnn": Plan(options=ORT.options, sizes=SIZED_ON_QNN),
     "ort-webgpu": Plan(options=ORT.options, quantized=False, sizes=False),
-    "rknn": Plan(effort=0.3, rounds=2, pack=14, pivots=False, sizes=False, timeout=40),
+    "rknn": Plan(pack=12, sizes=SIZED_ON_RKNN, fails_first=True, timeout=10),
     "litert-xnnpack": Plan(effort=0.5, rounds=5, pack=40, sizes=False),
     # Partitioning alone is seven times as fast as compiling, and is where the plug-in asks QNN.
     "litert-qualcomm": Plan(options={"stage": "partition"}, effort=0.3, rounds=3, pack=120, sizes=False),

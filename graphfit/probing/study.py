@@ -27,7 +27,7 @@ DARING = 0.12
 class Study:
     def __init__(self, op: str, cases: Cases, plan: Plan) -> None:
         self.op = op
-        self.knowledge = Knowledge(cases.facts(op))
+        self.knowledge = Knowledge(cases.facts(op), plan.fails_first)
         self._cases = cases
         self._plan = plan
         self._known: dict[str, Experiment] = {}

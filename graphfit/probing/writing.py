@@ -70,6 +70,7 @@ def profile_text(settings: Data, findings: Sequence[Finding], is_whole: bool = T
         others = [op for op in supported if op not in ops]
         lines += ["", "[[limits]]", *(_pair(*item) for item in _finished(limit).items())]
         is_general = is_whole and len(others) < len(ops) and "when" not in limit
+        is_general &= limit.get("effect") != "reject"  # That would hold for the unsupported ones too.
         lines += [_list("except", others)] if is_general else [_list("ops", ops)]
     for finding in findings:
         lines += _operator(finding, [limit for limit in finding.limits if _identity(limit) not in shared])

@@ -116,7 +116,8 @@ class Support:
             )
         else:
             return self._checks_of(op, [limit for limit in self._limits(op) if limit.effect != "wrong"])
-        return [lambda node: refusal]
+        rejections = [limit for limit in self._limits(op) if limit.effect == "reject"]
+        return [lambda node: refusal, *self._checks_of(op, rejections)]
 
     def _checks_of(self, op: str, limits: Iterable[Limit]) -> list[Check]:
         return [self._check(op, limit, fact) for limit in limits for fact in limit.facts or [""]]

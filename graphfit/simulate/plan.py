@@ -61,6 +61,9 @@ class Plan:
         except Unknown:
             return None
 
+    def has_had(self, op: str) -> bool:
+        return bool(self._by_op.get(op))
+
     def is_accepted(self, step: Node) -> bool:
         """By a lowering's verdict, or else by the profile. The steps must be settled by now."""
         if (verdict := self.verdicts.get(step)) is not None:
@@ -206,6 +209,15 @@ class Plan:
         if old not in step.inputs:
             old.consumers.pop(step, None)
         tensor.consumers[step] = None
+
+    def redirect(self, old: Tensor, new: Tensor, reader: Node | None) -> None:
+        """Have one step read `new` in place of `old`. With no step, the caller does."""
+        if reader is None:
+            old.graph.outputs = [new if each is old else each for each in old.graph.outputs]
+            old.is_output, new.is_output = False, True
+            return
+        for index in [index for index, each in enumerate(reader.inputs) if each is old]:
+            self.rewire(reader, index, new)
 
     def remove_if_unread(self, step: Node) -> None:
         if self._is_unread(step):

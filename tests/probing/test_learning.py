@@ -66,6 +66,17 @@ def test_a_refusal_that_no_fact_explains_is_counted_and_not_invented():
     assert (finding.limits, finding.unexplained) == ([], [{"outcome": Outcome.REFUSED}])
 
 
+def test_a_failure_in_the_importer_is_not_hidden_by_a_refusal():
+    knowledge = Knowledge({"mode": 1, "corners": 1}, fails_first=True)
+    for mode, corners, _ in product(["linear", "cubic"], [False, True], range(2)):
+        outcome = Outcome.FAILS if mode == "cubic" else Outcome.REFUSED if corners else Outcome.ACCEPTED
+        knowledge.experiments.append(Experiment({}, {}, None, outcome, row=(mode, corners)))
+    limits = [
+        (each["facts"], each.get("when"), each.get("effect")) for each in knowledge.finding("Op").limits
+    ]
+    assert limits == [(["mode"], None, "reject"), (["corners"], None, None)]
+
+
 def test_a_far_fetched_cause_of_one_case_is_dropped():
     rows = list(product(range(3, 9), repeat=2))
     assert learned({"input0.shape[1]": 2.3, "input0.shape[-1]": 2.3}, rows, lambda *row: row == (5, 6)) == (

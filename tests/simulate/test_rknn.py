@@ -20,11 +20,15 @@ FLOATS = {
     "matrix": np.ones((16, 8)),
     "half": 0.5,
     "one": 1,
+    "two": 2,
     "root": 2**0.5,
     "gains": np.ones(8),
     "table": np.ones((3000, 16)),
     "bins": np.arange(16).reshape(1, 16, 1, 1),
     "taps": np.ones((4, 16, 3, 3)),
+    "narrow": np.ones((16, 3)),
+    "unit": [1],
+    "naught": [0],
     "bank": np.ones((2, 1, 1, 256)),
 }
 INTS = {
@@ -45,6 +49,17 @@ INTS = {
     "picks": np.indices((1, 3, 8, 8))[1] // 2,
     "thirds": [8, 8, 8],
     "merged": [1, 16, 10, 10],
+    "row_end": [0, 0, 0, 4],
+    "last": [-1],
+    "before_start": [-99],
+    "eights": [1, 8, 8, 8],
+    "one_row": [1, 1, -1],
+    "rows": [16, 16],
+    "threes": [1, 4, 4, 3],
+    "parts": [2, 8, 3, 2, 8],
+    "first": 0,
+    "second": 1,
+    "third": 2,
     "border": [0, 0, 1, 1, 0, 0, 1, 1],
     "ends": [0, 0, 1, 0, 0, 1],
     "groups": [1, 2, 8, 7, 7],
@@ -61,6 +76,17 @@ SCALED_QUERIES = "m = Mul(q, half) t = Transpose<perm=[0,1,3,2]>(m) s = MatMul(t
 PHASES = """e = Slice(x, i0, end, i2, i2) o = Slice(x, i1, end, i2, i2) a = Slice(e, i0, end, i3, i2)
     b = Slice(o, i0, end, i3, i2) c = Slice(e, i1, end, i3, i2) d = Slice(o, i1, end, i3, i2)
     y = Concat<axis=1>(a, b, c, d)"""
+PADDED_MEAN = "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=%d>(x)"
+CORNERS = 'Resize<mode="linear", coordinate_transformation_mode="align_corners">'
+QKV = """r = Reshape(x, parts) t = Transpose<perm=[2,0,3,1,4]>(r) q = Gather(t, first) k = Gather(t, second)
+    v = Gather(t, third) u = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, u) p = Softmax<axis=-1>(s)
+    y = MatMul(p, v)"""
+TOKENS = """a = Relu(x) t = Transpose<perm=[0,2,1]>(a) m = MatMul(t, matrix) s = Sigmoid(m)
+    y = Transpose<perm=[0,2,1]>(s)"""
+LONG_ATTENTION = """k = MaxPool<kernel_shape=[1,1], strides=[1025,1]>(x) t = Transpose<perm=[0,1,3,2]>(k)
+    s = MatMul(x, t) p = Softmax<axis=-1>(s) o = MatMul(p, k) y = Transpose<perm=[0,3,1,2]>(o)"""
+LAYER_NORM = """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
+    e = Add(v, half) s = Sqrt(e) n = Div(d, s) g = Mul(n, gains) y = Add(g, gains)"""
 GLU = "a = Relu(x) p, q = Split<axis=%d>(a) s = Sigmoid(q) m = Mul(p, s) y = Tanh(m)"
 # The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
 CASES = {
@@ -133,6 +159,41 @@ CASES = {
         set(),
     ),
     "padded pool on one axis": ("1,8,16", "p = Pad(x, ends) y = MaxPool<kernel_shape=[3]>(p)", None),
+    "masked fill": ("1,4,8,8", "m = Less(x, one) a = Tanh(x) y = Where(m, zero, a)", {"Less"}),
+    "padding that counts": ("1,4,8,8", PADDED_MEAN % 1, set()),
+    "padding that does not": ("1,4,8,8", PADDED_MEAN % 0, {"AveragePool"}),
+    "long strides": ("1,4,16,16", "y = AveragePool<kernel_shape=[8,8], strides=[8,8]>(x)", set()),
+    "reflected rows": ("1,12", 'y = Pad<mode="reflect">(x, row_end)', {"Reshape"}),
+    "reflected rows before a Gemm": (
+        "1,12",
+        'p = Pad<mode="reflect">(x, row_end) y = Gemm(p, matrix)',
+        {"Pad"},
+    ),
+    "mirror": ("1,4,8,8", "y = Slice(x, last, before_start, i3, last)", set()),
+    "upside down": ("1,4,8,8", "y = Slice(x, last, before_start, i2, last)", {"Slice"}),
+    "a maximum of one": ("1,8,1,8", "a = Relu(x) b = ReduceMax<axes=[2]>(a) y = Tanh(b)", set()),
+    "a sigmoid in any layout": ("3,4,5", "y = Sigmoid(x)", set()),
+    "one pixel": ("1,8,1,1", f"y = {CORNERS}(x, , , eights)", set()),
+    "whole gaps": ("1,8,2,2", f"y = {CORNERS}(x, , , eights)", set()),
+    "uneven gaps": ("1,8,4,4", f"y = {CORNERS}(x, , , eights)", {"Resize"}),
+    "cubic at the corners": ("1,8,2,2", f"y = {CORNERS.replace('linear', 'cubic')}(x, , , eights)", None),
+    "one group": (
+        "1,16,7,7",
+        "a = Reshape(x, one_row) n = InstanceNormalization(a, unit, naught) y = Reshape(n, sevens)",
+        set(),
+    ),
+    "flattened rows": (
+        "1,16,16",
+        "a = Reshape(x, rows) g = Gemm(a, narrow) r = Reshape(g, threes) y = Transpose<perm=[0,3,1,2]>(r)",
+        set(),
+    ),
+    "qkv": ("2,8,48", QKV, set()),
+    "anchors last": ("1,84,8400", "a = Relu(x) y = Transpose<perm=[0,2,1]>(a)", {"Transpose"}),
+    "many tokens in an image": ("1,16,8400", TOKENS, set()),
+    "a long softmax": ("1,8,8200", "y = Softmax<axis=2>(x)", {"exSoftmax13"}),
+    "a softmax across anchors": ("1,16,4,8400", "y = Softmax<axis=1>(x)", set()),
+    "attention on many tokens": ("1,1,8200,8", LONG_ATTENTION, set()),
+    "layer norm spelled out": ("1,3,5,8", LAYER_NORM, set()),
     "dynamic": ("N,4,8,8", "y = Relu(x)", None),
     "layer norm": ("1,4,8", "y = LayerNormalization<axis=-1, epsilon=0.01>(x, gains, gains)", set()),
     "layer norm by default": ("1,4,8", "y = LayerNormalization(x, gains, gains)", None),
@@ -196,6 +257,30 @@ def test_the_compilers_schedule(name, compiler):
     assert compiler.place(model("1,8,8,8", body).SerializeToString()).partitions == partitions
 
 
+def reading_the_mean(last):
+    norm = "y, mean = LayerNormalization<axis=-1, epsilon=0.01>(x, gains, gains)"
+    text = f"(float[1,4,8] x) => (y, {last}) {{ {norm} {'z = Tanh(mean)' * (last == 'z')} }}"
+    return infer_shapes(parse(text, {"gains": CONSTANTS["gains"]}))
+
+
+def test_a_second_output_may_be_an_output_but_not_be_read():
+    assert [predicted(reading_the_mean(last)) is not None for last in ("mean", "z")] == [True, False]
+
+
+def test_each_lowering_changes_some_case():
+    models = [load(model(*case[:2])) for case in CASES.values()] + [load(reading_the_mean("z"))]
+    models += [load(model("1,8,8,8", body)) for body, _ in SCHEDULES.values()]
+
+    def verdicts(left_out=None):
+        kept = [name for name in PROFILE.runtime.lowerings if name != left_out]
+        profile = PROFILE.replace(runtime=PROFILE.runtime.replace(lowerings=kept))
+        results = (outline(each, profile) for each in models)
+        return [(each.loads, len(each.partitions), {node.op for node in each.cpu}) for each in results]
+
+    with_all = verdicts()
+    assert [name for name in PROFILE.runtime.lowerings if verdicts(name) == with_all] == []
+
+
 def test_opset_20_is_refused():
     assert [predicted(model("1,4,8,8", "y = Relu(x)", opset)) for opset in (19, 20)] == [set(), None]
 
@@ -218,6 +303,7 @@ def test_only_many_long_kernels_stall_the_compiler():
         ("scaled queries", "scale-after-product"),
         ("layer norm by default", "spell-out-defaults"),
         ("raw pads", "merge-pad-into-window"),
+        ("pad of channels last", "merge-pad-into-window"),
     ],
 )
 def test_fix_goes_around_the_importer(name, cure, tmp_path):

@@ -60,7 +60,7 @@ CONVOLUTION: Costs = WINDOW | {
     "input1.shape[0]": 2.3,
     "input1.shape[1]": 2.3,
 }
-POOL: Costs = WINDOW | {"has_partial_window": 1.4, "skips_last_window": 0.9}
+POOL: Costs = WINDOW | {"has_partial_window": 1.4, "skips_last_window": 0.9, "window_exceeds_input": 0.9}
 RESIZE: Costs = {"changed_axes": 1.1, "whole_scales": 1.5, "scales_match_sizes": 1.4, "resize_scale": 1.8}
 RESIZE |= {"nearest_rounding": 1.0}
 RECURRENT: Costs = {"gate_functions": 1.0, "sequence_lens.uniform": 1.4, "output0.present": 1.4}

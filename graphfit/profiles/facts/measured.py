@@ -104,6 +104,67 @@ def skips_last_window(node: Node) -> bool:
 
 
 @fact
+def windows_outspan_input(node: Node) -> bool:
+    """Whether a pool's windows, from the first to the last, span more than its input."""
+    sizes = node.inputs[0].dims[2:]
+    strides = node.attrs.get("strides") or [1] * len(sizes)
+    parts = zip(sizes, node.output.dims[2:], dilated_kernel(node) or (), strides, strict=False)
+    return any((count - 1) * stride + span > size for size, count, span, stride in parts)
+
+
+@fact
+def window_exceeds_input(node: Node) -> bool:
+    """Whether a pool's window is wider than its padded input, on any axis."""
+    return not _is_padded_same(node) and any(count < 1 for _, count in _window_counts(node))
+
+
+@fact
+def starts_window_outside(node: Node) -> bool:
+    """Whether rounding up gives a pool a last window that starts beyond the input, be it left out or not."""
+    if not node.attrs.get("ceil_mode") or _is_padded_same(node):
+        return False
+    sizes = node.inputs[0].dims[2:]
+    strides, pads = node.attrs.get("strides") or [1] * len(sizes), node.attrs.get("pads") or [0] * len(sizes)
+    parts = zip(_window_counts(node), sizes, strides, pads, strict=False)
+    return any((math.ceil(count) - 1) * stride >= size + start for (_, count), size, stride, start in parts)
+
+
+def _resized(node: Node) -> list[tuple[int, int]]:
+    """Each size that changes, before and after. With aligned corners, the gaps between pixels count."""
+    spare = node.attrs.get("coordinate_transformation_mode") == "align_corners"
+    pairs = zip(node.inputs[0].dims, node.output.dims, strict=False)
+    return [(old - spare, new - spare) for old, new in pairs if old != new]
+
+
+@fact
+def largest_growth(node: Node) -> int:
+    """The most times that a Resize enlarges an axis, rounded up."""
+    return max((math.ceil(new / old) for old, new in _resized(node) if old), default=1)
+
+
+@fact
+def flips_last_axis(node: Node) -> bool:
+    """Whether a Slice does nothing but turn the last axis round."""
+    data, axes = node.inputs[0], node.arg("axes") or range(len(node.arg("steps") or ()))
+    steps = {
+        axis % data.rank: step for axis, step in zip(axes, node.arg("steps") or (), strict=False) if step != 1
+    }
+    return steps == {data.rank - 1: -1} and data.dims == node.output.dims
+
+
+@fact
+def whole_ratios(node: Node) -> bool:
+    """Whether a Resize enlarges or shrinks each axis by a whole factor."""
+    return all(min(pair) > 0 and max(pair) % min(pair) == 0 for pair in _resized(node))
+
+
+@fact
+def stretched_inputs(node: Node) -> list[int]:
+    """The positions of the inputs that are broadcast to the output's size."""
+    return [index for index, tensor in enumerate(node.inputs) if tensor.size < node.output.size]
+
+
+@fact
 def broadcasts_batch(node: Node) -> bool:
     """Whether both factors of a matrix product have batch axes, and those differ."""
     left, right = (tensor.dims[:-2] for tensor in node.inputs[:2])

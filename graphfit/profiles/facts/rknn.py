@@ -8,6 +8,9 @@ from graphfit.graph import Node, Unknown
 from graphfit.profiles.facts import fact
 
 LONGEST_KERNEL, TAPS_PER_PIECE = 31, 16
+CHANNEL_GROUP = 8
+# By rank: where the axes go when a tensor is given four.
+IMAGE_AXES = {1: "W", 2: "CW", 3: "NCW", 4: "NCHW"}
 
 
 @fact
@@ -74,6 +77,17 @@ def pads_by_axis(pad: Node) -> list[tuple[int, int]]:
     return [given.get(axis, (0, 0)) for axis in range(rank)]
 
 
+def splits_group(pad: Node, channel_axis: int) -> bool:
+    borders = pads_by_axis(pad)
+    before, after = borders.pop(channel_axis)
+    if not (before or after) or (before and not any(map(any, borders))):
+        return False
+    is_aligned = before % CHANNEL_GROUP == 0 and not (
+        after and pad.inputs[0].dim(channel_axis) % CHANNEL_GROUP
+    )
+    return not is_aligned or pad.attrs.get("mode", "constant") != "constant"
+
+
 def _pads_with_zeros(pad: Node) -> bool:
     value = pad.input(2)
     is_zero = value.scalar() == 0 if value else not pad.attrs.get("value")
@@ -102,6 +116,42 @@ def rknn_pads_short_pool(node: Node) -> bool:
     """Whether zeros are padded for a MaxPool on one spatial axis."""
     is_pooled = any(step.op == "MaxPool" for step in node.output.consumers)
     return is_pooled and node.inputs[0].rank == 3 and _pads_with_zeros(node)
+
+
+@fact
+def rknn_changed_axes(node: Node) -> str | None:
+    """The axes whose size changes, by their letters in the image that the NPU holds: "HW", "C", "none"."""
+    letters = IMAGE_AXES.get(node.output.rank)
+    before = (1,) * (node.output.rank - node.inputs[0].rank) + node.inputs[0].dims
+    if letters is None or len(before) != len(letters):
+        return None
+    changed = (
+        letter for letter, old, new in zip(letters, before, node.output.dims, strict=True) if old != new
+    )
+    return "".join(changed) or "none"
+
+
+@fact
+def rknn_splits_channel_group(node: Node) -> bool:
+    """Whether a Pad adds other channels than whole groups of 8 constants, and cannot become a Conv."""
+    if node.output.rank != 2:
+        return splits_group(node, min(node.output.rank - 1, 1))
+    # A Gemm anywhere makes it hold the columns of every matrix as channels, rather than the rows.
+    return splits_group(node, int(any(each.op == "Gemm" for each in node.graph.members)))
+
+
+@fact
+def rknn_is_one_pixel(node: Node) -> bool:
+    """Whether the NPU holds the output as the channels of a single pixel."""
+    dims = node.output.dims
+    return len(dims) == 1 or (len(dims) > 2 and node.output.size == dims[1] > 1)
+
+
+@fact
+def rknn_softmax_sides(node: Node) -> list[int]:
+    """The height and width of a Softmax along the last axis. Along another, it works on the channels."""
+    data = node.inputs[0]
+    return list(data.dims[2:]) if node.arg("axis") % max(data.rank, 1) == data.rank - 1 else []
 
 
 @fact

@@ -41,7 +41,7 @@ IMAGES_ON_CPU = {
 # Accepted operators that are not.
 OWN_AXES = ("HardSigmoid", "HardSwish")
 # Accepted operators that work in the layout that they are given.
-ANY_LAYOUT = ("Elu", "PRelu", "Softplus", "ThresholdedRelu")
+ANY_LAYOUT = ("Elu", "PRelu", "Sigmoid", "Softplus", "Tanh", "ThresholdedRelu")
 ACTIVATIONS = ("Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Softplus", "Tanh")
 # Operators that bring their axis to the channels.
 ALONG_ONE_AXIS = ("CumSum", "GatherElements", "GLU", "ReduceMean", "ReduceSum")
@@ -97,12 +97,14 @@ def held_by(step: Node | None, tensor: Tensor, plan: Plan) -> Held:
     if not plan.is_accepted(step):
         is_image = step.op in IMAGES_ON_CPU
         return Held(as_image(tensor.dims), False) if is_image else Held(tensor.dims, tensor.rank == 4)
-    return Held(_image(step, tensor), step.op not in ANY_LAYOUT or _is_beside_image(step))
+    is_rows = tensor.rank == 2 and step.op not in ("MatMul", *ALONG_ONE_AXIS) and not plan.has_had("Gemm")
+    image = (1, tensor.dim(0), 1, tensor.dim(1)) if is_rows else _image(step, tensor)
+    return Held(image, step.op not in ANY_LAYOUT or _is_beside_image(step, plan))
 
 
 def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
     dims, data = tensor.dims, step.inputs[0]
-    image = as_image(dims)
+    image = (1, *dims, 1, 1) if tensor.rank == step.output.rank == 1 else as_image(dims)
     is_result = tensor.producer is step
     if (step.op == "InstanceNormalization" and is_result) or (
         step.op == "Einsum" and dims[2:] == data.dims[2:]
@@ -122,6 +124,16 @@ def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
     return (math.prod(dims[:axis]), dims[axis], 1, math.prod(dims[axis + 1 :]))
 
 
-def _is_beside_image(step: Node) -> bool:
-    maker = step.inputs[0].producer
-    return step.output.rank == 4 or (maker is not None and maker.op not in (*ANY_LAYOUT, "Reshape"))
+def _is_beside_image(step: Node, plan: Plan) -> bool:
+    """Whether a run of layers that take any layout touches one that packs its channels."""
+    if step.output.rank == 4:
+        return True
+    run = [step]
+    for member in run:
+        for each in (member.inputs[0].producer, *member.output.consumers):
+            if each is None or each in run or each.op in (*OWN_AXES, *RESHAPES) or not plan.is_accepted(each):
+                continue
+            if each.op not in ANY_LAYOUT:
+                return True
+            run.append(each)
+    return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphfit.graph import Node, Tensor
-from graphfit.profiles.facts.rknn import joins_window, pads_by_axis
+from graphfit.profiles.facts.rknn import CHANNEL_GROUP, joins_window, splits_group
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 from graphfit.simulate.lowerings.rknn_layouts import ACTIVATIONS, axis_of
 
@@ -12,7 +12,6 @@ PASSED = {*ACTIVATIONS, "Add", "Cast", "Div", "Gelu", "Mul", "PRelu", "Slice", "
 # Layers that work along the channels, between Transposes that bring their axis there and back.
 ON_LAST_AXIS = ("LayerNormalization", "MatMul")
 ON_NAMED_AXIS = ("CumSum", "GLU", "LpNormalization", "ReduceSum", "Softmax")
-CHANNEL_GROUP = 8
 
 
 def _channel_axis(tensor: Tensor) -> int:
@@ -37,12 +36,11 @@ def pad_before_transpose(pad: Node, context: Context) -> Lowered | None:
     data = pad.inputs[0]
     if data.rank != 4 or joins_window(pad):
         return None
-    axis, borders = _channel_axis(data), pads_by_axis(pad)
-    others = [border for each, border in enumerate(borders) if each != axis]
-    if axis == 1 or borders[axis][0] % CHANNEL_GROUP == 0 or not any(map(any, others)):
+    axis = _channel_axis(data)
+    if axis == 1 or not splits_group(pad, axis):
         return None
     note = (
         f"{context.profile.name} moves this Pad before a Transpose, where axis {axis} is the channels, and "
-        f"pads those together with other axes only by multiples of {CHANNEL_GROUP}"
+        f"pads those only in whole groups of {CHANNEL_GROUP}"
     )
     return Lowered([pad], [like(pad)], refusals=[context.refusal(pad, note)])

@@ -37,8 +37,10 @@ class _Reshaper:
             self._made[source, new] = tensor if last else self._insert(tensor, reader, refusals)
             if last and refusals and not _splits_heads(old, new, source.producer, reader):
                 self._rename(last, refusals)
+            elif last and self._plan.is_accepted(last):
+                self._plan.verdicts[last] = []  # Unlike those that merge into it, it is a layer.
         if last is None and (view := self._made[source, new]).shape == tensor.shape:
-            self._read(view, tensor, reader)
+            self._plan.redirect(tensor, view, reader)
 
     def _refusals(self, tensor: Tensor, old: Held, new: Held) -> list[Refusal]:
         target = self._plan.profile.name
@@ -56,6 +58,9 @@ class _Reshaper:
     def _rename(self, step: Node, refusals: list[Refusal]) -> None:
         step.op = step.kind = "Reshape"
         self._plan.verdicts[step] = refusals
+        while (earlier := step.inputs[0].made_by(*RESHAPES)) and earlier.output.only_consumer:
+            self._plan.rewire(step, 0, earlier.inputs[0])
+            self._plan.remove(earlier)
 
     def _insert(self, tensor: Tensor, reader: Node | None, refusals: list[Refusal]) -> Tensor:
         plan, beside = self._plan, reader or tensor.producer
@@ -68,14 +73,6 @@ class _Reshaper:
         )
         plan.verdicts[step] = refusals
         return step.output
-
-    def _read(self, view: Tensor, tensor: Tensor, reader: Node | None) -> None:
-        if reader is None:
-            tensor.graph.outputs = [view if each is tensor else each for each in tensor.graph.outputs]
-            tensor.is_output, view.is_output = False, True
-            return
-        for index in [index for index, each in enumerate(reader.inputs) if each is tensor]:
-            self._plan.rewire(reader, index, view)
 
 
 def _splits_heads(old: Held, new: Held, writer: Node | None, reader: Node | None) -> bool:

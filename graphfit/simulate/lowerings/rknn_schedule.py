@@ -38,8 +38,10 @@ def _moves_data(step: Node) -> bool:
 
 
 def _is_put_off(step: Node, plan: Plan) -> bool:
+    if step.op in RESHAPES:
+        return step in plan.verdicts and step.output.type_name not in ("int32", "int64")
     with suppress(Unknown):
-        return step.op in RESHAPES or (_moves_data(step) and plan.is_accepted(step))
+        return _moves_data(step) and plan.is_accepted(step)
     return False
 
 

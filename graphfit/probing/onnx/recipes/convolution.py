@@ -94,7 +94,8 @@ def _output_size(s: Sketch, spatial: Dims, kernel: Dims, settings: dict[str, Any
 def pool(s: Sketch) -> Call:
     shape, settings = window(s)
     if s.has("ceil_mode"):
-        rounding = s.pick("rounding", "down", "up", "up, past the end", pivots=("up", "up, past the end"))
+        ups = ("up", "up, past the end")
+        rounding = s.pick("rounding", "down", *ups, "up, to one window", pivots=ups)
         settings["ceil_mode"] = int(rounding != "down")
         if rounding == "up, past the end":
             # Strides as long as the input, so that rounding up starts a second window outside it.
@@ -107,6 +108,10 @@ def pool(s: Sketch) -> Call:
                 ),
             )
             settings["strides"] = list(shape[2:])
+        elif rounding == "up, to one window":
+            # A global pool, as some exporters write it: the window is wider than the input.
+            require(max(shape[2:]) < LARGEST_STEP)
+            settings["kernel_shape"] = settings["strides"] = [max(shape[2:]) + 2] * (len(shape) - 2)
     settings |= s.options(count_include_pad=(1,), storage_order=(1,), p=(1, 3))
     outputs = s.pick("outputs", 1, 2) if s.has("storage_order") else 1
     return s.call(s.data(shape), outputs=outputs, **settings)

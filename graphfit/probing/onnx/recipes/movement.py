@@ -103,10 +103,10 @@ def slice_(s: Sketch) -> Call:
     shape = s.shape(least=1)
     axis = s.axis(len(shape))
     size = shape[axis]
-    step = s.pick("step", 1, 2, 3, -1, -2) if s.has("steps") else 1
+    step = s.pick("step", 1, 2, 3, -1, -2, pivots=(-1,)) if s.has("steps") else 1
     forward = {"part": (size // 4, size - size // 4), "to the end": (size // 2, INT64_MAX), "one": (0, 1)}
     forward |= {"negative": (-size, -1), "whole": (0, size), "nothing": (size, size)}
-    backward = {"part": (size - 1, 0), "to the end": (-1, -INT64_MAX), "whole": (size, -size - 1)}
+    backward = {"whole": (size, -size - 1), "part": (size - 1, 0), "to the end": (-1, -INT64_MAX)}
     ranges = forward if step > 0 else backward
     start, end = ranges[s.pick("range", *ranges)]
     values: dict[str, Any] = {"starts": [start], "ends": [end], "axes": [axis], "steps": [step]}
@@ -149,6 +149,7 @@ def pad(s: Sketch) -> Call:
     modes = ("constant", "reflect", "edge", *(["wrap"] if s.version >= 19 else []))
     mode = s.pick("mode", *modes, pivots=("reflect", "edge"))
     places = {"spatial": range(rank)[-2:], "last": [rank - 1], "first": [0], "channel": [1 % rank]}
+    places |= {"last but one": [(rank - 2) % rank], "channel and last": sorted({1 % rank, rank - 1})}
     axes = list((places | {"all": range(rank)})[s.pick("padded axes", *places, "all")])
     amount = s.size("amount", 1, 2, 7, 8, -1, -3, cap=300)
     before, after = s.pick("sides", (1, 1), (0, 1), (1, 0), (1, -1))

@@ -54,8 +54,11 @@ def resize(s: Sketch) -> Call:
         return s.call(
             s.data(shape), roi, s.setting("scales", [scales[a] for a in listed], "float32"), **settings
         )
+    # With aligned corners it is the gaps between pixels that multiply, as from 33 to 513.
+    spare = settings["coordinate_transformation_mode"] == "align_corners" and s.flag("scales the gaps", True)
     sizes = [
-        1 if given == "size one" and axis in axes else int(shape[axis] * scales[axis]) for axis in listed
+        1 if given == "size one" and axis in axes else int((shape[axis] - spare) * scales[axis]) + spare
+        for axis in listed
     ]
     settings |= s.option("keep_aspect_ratio_policy", "not_larger", "not_smaller")
     return s.call(s.data(shape), roi, nothing, sizes=sizes, **settings)

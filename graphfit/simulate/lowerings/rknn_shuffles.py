@@ -1,0 +1,70 @@
+"""Rearrangements that Rockchip's importer recognises, as seen in RKNN-Toolkit2 2.5.0's layer tables."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from graphfit.graph import Node
+from graphfit.simulate.lowerings import Context, Lowered, like, lowering
+from graphfit.simulate.lowerings.ort_patterns import next_node
+
+# Orders of axes that it has layers for.
+CHANNEL_SHUFFLE, HEADS_OF_QKV = (0, 2, 1, 3, 4), (2, 0, 3, 1, 4)
+PIXEL_SHUFFLE, PIXEL_UNSHUFFLE = (0, 1, 4, 2, 5, 3), (0, 1, 3, 5, 2, 4)
+
+
+@lowering("rknn-patch-merging", roots=["Concat"], members=["Slice"], reach=2)
+def fuse_patch_merging(concat: Node, context: Context) -> Lowered | None:
+    """The four phases of an image, joined: Swin's patch merging, and YOLOv5's Focus."""
+    slices, sources = dict[Node, None](), set()
+    for tensor in concat.inputs:
+        source = tensor
+        while (cut := source.made_by("Slice")) and set(cut.arg("steps", [1])) == {2}:
+            slices[cut], source = None, cut.inputs[0]
+        sources.add(source if source.size == 4 * tensor.size else None)
+    image = sources.pop()
+    members = {concat, *slices}
+    is_private = all(not cut.output.is_output and members.issuperset(cut.output.consumers) for cut in slices)
+    if len(concat.inputs) != 4 or sources or image is None or image.rank != 4 or not is_private:
+        return None
+    return Lowered([concat, *slices], [like(concat, "SpaceToDepth", [image])], refusals=[])
+
+
+@lowering("rknn-image-shuffles", roots=["Transpose"], members=["Reshape"])
+def shuffle_as_convolution(transpose: Node, context: Context) -> Lowered | None:
+    """ShuffleNet's channel shuffle, and a pixel shuffle. The Reshapes on either side go too."""
+    split, merge = transpose.inputs[0].made_by("Reshape"), next_node(transpose, "Reshape")
+    if not (split and merge and split.output.only_consumer):
+        return None
+    image, result, order = split.inputs[0], merge.output, tuple(transpose.arg("perm") or ())
+    if not image.rank == result.rank == 4 or split.output.dims[-2:] != image.dims[2:]:
+        return None
+    is_channel_shuffle = order == CHANNEL_SHUFFLE and image.dims == result.dims
+    if not is_channel_shuffle and order != PIXEL_SHUFFLE:
+        return None
+    return Lowered([transpose, split, merge], [like(transpose, "Conv", [image], [result])], refusals=[])
+
+
+@lowering("rknn-shuffles", roots=["Transpose"])
+def merge_shuffle(transpose: Node, context: Context) -> Lowered | None:
+    """A Transpose on axes that a Reshape has just split joins those that stay together."""
+    data = transpose.inputs[0]
+    if data.rank <= 4 or not data.made_by("Reshape"):
+        return None
+    dims, order = data.dims, tuple(transpose.arg("perm") or reversed(range(data.rank)))
+    places = {axis: place for place, axis in enumerate(axis for axis in range(data.rank) if dims[axis] > 1)}
+    moved = [places[axis] for axis in order if axis in places]
+    groups = 1 + sum(after != before + 1 for before, after in pairwise(moved))
+    is_square_unshuffle = order == PIXEL_UNSHUFFLE and dims[0] == 1 and dims[2:4] == dims[4:]
+    is_left = groups > 4 and order not in (PIXEL_SHUFFLE, HEADS_OF_QKV) and not is_square_unshuffle
+    note = f"{context.profile.name} transposes at most 4 groups of axes, and this Transpose has {groups}"
+    return Lowered([transpose], [like(transpose)], refusals=[context.refusal(transpose, note)] * is_left)
+
+
+@lowering("rknn-qkv", roots=["Gather"])
+def split_qkv(gather: Node, context: Context) -> Lowered | None:
+    """`qkv[0]`, `qkv[1]` and `qkv[2]` become a Split on four axes."""
+    heads, index = gather.inputs[0].made_by("Transpose"), gather.inputs[1]
+    if not heads or tuple(heads.arg("perm") or ()) != HEADS_OF_QKV or not index.is_constant or index.rank:
+        return None
+    return Lowered([gather], [like(gather)], refusals=[])
