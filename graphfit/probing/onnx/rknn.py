@@ -24,7 +24,8 @@ UNASKED = ("Optional", "Sequence", "Random", "String", "com.microsoft.", "ai.onn
 OWN_FACTS = {
     **{op: {"rknn_changed_axes": 0.9} for op in ("Expand", "Tile", "Upsample")},
     **{op: {"starts_window_outside": 0.5} for op in ("LpPool", "MaxPool")},
-    "AveragePool": {"starts_window_outside": 0.5, "windows_outspan_input": 0.5},
+    "AveragePool": {"starts_window_outside": 0.5, "windows_outspan_input": 0.5, "has_padding": 0.5},
+    **{op: {"variables.rank.uniform": 0.7} for op in ("Greater", "Less", "Max")},
     "Div": {"stretched_inputs": 1.1, "input0.constant": 0.8, "rknn_is_one_pixel": 0.8},
     "Pad": {"rknn_splits_channel_group": 0.5, "axes.present": 0.8},
     "Pow": {"input1.value": 1.0},
@@ -68,7 +69,10 @@ REPLACED: dict[str, Narrowing] = {
     "GatherElements": {"count": (3, 2)},
     "Pad": {"channels": (8, 1, 3, 16)},
     "Resize": {"mode": ("linear", "nearest", "cubic"), "given": ("sizes", "scales")},
-    "ReduceMax": {"axes is constant": (True,)},  # It takes fed axes by ignoring them.
+    "ReduceMax": {
+        "axes": ((1,), (-1,), (0,), (2,), (1, 2), (2, 3), (1, 2, 3), None),
+        "axes is constant": (True,),  # It takes fed axes by ignoring them.
+    },
     "Where": {"second is constant": (True, False)},
     "Pow": {
         "second is constant": (True, False),
@@ -79,6 +83,7 @@ REPLACED: dict[str, Narrowing] = {
 # Choices under each of whose options the others are swept again.
 PIVOTS = {
     **dict.fromkeys(("Div", "Where"), ("swapped", "second is constant")),
+    **dict.fromkeys(("Greater", "Less", "Max"), ("second is constant",)),
     "AveragePool": ("count_include_pad",),
     "Pad": ("padded axes", "sides"),
     "Resize": ("mode", "coordinates"),
@@ -88,6 +93,7 @@ PIVOTS = {
 ALONE = {"type", "has axes", "extrapolation_value", "exclude_outside", "cubic_coeff_a", "antialias"}
 ALONE_AS = {("rank", 5), ("coordinates", "tf_crop_and_resize"), ("rounding", "up, to one window")}
 ALONE_AS |= {("amount", -1), ("amount", -3), ("sides", (1, -1)), ("mode", "wrap")}
+ALONE_AS |= {(f"{side} rank", rank) for side in ("left", "right") for rank in (5, 6)}
 
 
 class _Narrowed(Choices):
@@ -153,12 +159,13 @@ class RknnCases(OnnxCases):
     def outcomes(self, cases: Sequence[Case], placement: Placement) -> list[Outcome]:
         """A case is refused if any layer made from it is on the CPU, under whichever name.
 
-        Reshapes do not count, since the shapes on either side decide where those run. Nor do the
-        neighbours that the case was given.
+        Reshapes do not count, nor the Transposes that bring an axis to the channels: the layers on either
+        side decide where those run. Nor do the neighbours that the case was given.
         """
-        left = [node for node in placement.cpu if node.op != "Reshape"]
 
         def is_refused(case: Case) -> bool:
+            glue = ("Reshape",) if case.op in ("Gemm", "Transpose") else ("Reshape", "Transpose")
+            left = (node for node in placement.cpu if node.op not in glue)
             return any(case.name in node.name and f"n{case.name}" not in node.name for node in left)
 
         return [Outcome.REFUSED if is_refused(case) else Outcome.ACCEPTED for case in cases]

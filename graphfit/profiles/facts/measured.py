@@ -113,6 +113,12 @@ def windows_outspan_input(node: Node) -> bool:
 
 
 @fact
+def has_padding(node: Node) -> bool:
+    """Whether a pool names pads, or comes by some through `auto_pad` or `ceil_mode`."""
+    return any(node.attrs.get("pads") or ()) or windows_outspan_input(node)
+
+
+@fact
 def window_exceeds_input(node: Node) -> bool:
     """Whether a pool's window is wider than its padded input, on any axis."""
     return not _is_padded_same(node) and any(count < 1 for _, count in _window_counts(node))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from graphfit.graph import Graph, Node
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, between, like, lowering, whole_graph
@@ -89,12 +91,14 @@ def fuse_glu(split: Node, context: Context) -> Lowered | None:
 
 @lowering("rknn-attention", roots=["Softmax"])
 def fuse_attention(softmax: Node, context: Context) -> Lowered | None:
-    """Between two products it is part of one layer, which has no limit on the number of tokens."""
+    """Between two products it is part of one layer, with no limit on the tokens, if the chip has it."""
     scores = softmax.inputs[0]
     while step := scores.made_by("Add", "Div", "Mul"):
         scores = step.inputs[0]
     is_part = scores.made_by("MatMul") and next_node(softmax, "MatMul") and scores.rank <= 4
-    return Lowered([softmax], [like(softmax)], refusals=[]) if is_part else None
+    if not is_part or any(each.kind != "limit" for each in context.support.refusals(softmax)):
+        return None
+    return Lowered([softmax], [like(softmax)], refusals=[])
 
 
 @lowering("rknn-one-pixel", roots=["Resize"])
@@ -116,9 +120,13 @@ def einsum_as_product(einsum: Node, context: Context) -> Lowered | None:
 
 @lowering("rknn-and", roots=["And"])
 def and_as_product(node: Node, context: Context) -> Lowered | None:
-    """And becomes a product of floats. The Cast back to bool is on the CPU, unless another undoes it."""
+    """And becomes a product of floats. The Cast back to bool may be on the CPU, unless another undoes it."""
     is_undone = not node.output.is_output and all(reader.op == "Cast" for reader in node.output.consumers)
     if is_undone or context.support.refusals(node):
+        return None
+    product = between(node.output, node.output.dims)
+    product.dtype = np.dtype(np.float32)
+    if not context.support.refusals(like(node, "Cast", [product])):
         return None
     note = f"{context.profile.name} computes And on floats, and casts the result to bool on the CPU"
     return Lowered([node], [like(node, "Cast")], refusals=[context.refusal(node, note)])

@@ -2,7 +2,7 @@
 
 The NPU holds an image with its channels packed in groups of 16 bytes. Getting into or out of that layout
 needs planes that fill whole groups; otherwise the Reshape is a CPU layer. All of it is measured with
-RKNN-Toolkit2 2.5.0 in float16: `fits_npu` gives the unit of 744 of 746 different Reshape layers.
+RKNN-Toolkit2 2.5.0 in float16: `fits_rk3588` gives the unit of 744 of 746 different Reshape layers.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def as_image(dims: tuple[int, ...]) -> tuple[int, ...]:
     return (*dims, 1, 1) if len(dims) == 2 else (1,) * (4 - len(dims)) + dims
 
 
-def fits_npu(old: Held, new: Held, group: int) -> bool:
+def fits_rk3588(old: Held, new: Held, group: int) -> bool:
     """`group` is the number of elements in 16 bytes."""
 
     def fills_groups(held: Held) -> bool:
@@ -81,6 +81,16 @@ def fits_npu(old: Held, new: Held, group: int) -> bool:
         if old_plane[1] == new_plane[1] or (keeps_groups and keeps_planes) or is_transpose:
             return True
     return fills_groups(old) and fills_groups(new)
+
+
+def fits_rk3566(old: Held, new: Held, group: int) -> bool:
+    if old.is_packed and new.is_packed:
+        keeps_groups = old.dims[1] % group == new.dims[1] % group == 0
+        return old.dims[:2] == new.dims[:2] or (
+            keeps_groups and math.prod(old.dims[2:]) == math.prod(new.dims[2:])
+        )
+    images = (held.dims for held in (old, new) if held.is_packed)
+    return all(dims[2:] == (1, 1) and (dims[0] == 1 or dims[1] % group == 0) for dims in images)
 
 
 def axis_of(step: Node) -> int | None:
