@@ -281,6 +281,45 @@ def test_each_lowering_changes_some_case():
     assert [name for name in PROFILE.runtime.lowerings if verdicts(name) == with_all] == []
 
 
+# The input's shape, the nodes, and the operators that rk3576, rk3588 and rk3566 leave on the CPU.
+SWAP = "a = Relu(x) b = Transpose<perm=[0,2,1]>(a) y = Relu(b)"
+BY_CHIP = {
+    "whole groups": ("1,4,16", "y = Relu(x)", ["", "", "Reshape"]),
+    "ragged groups": ("1,4,12", "y = Relu(x)", ["", "Reshape", "Reshape"]),
+    "a long swap": ("1,8400,88", SWAP, ["", "Transpose", "Reshape Transpose"]),
+    "an odd swap": ("1,6,8", SWAP, ["", "Reshape", "Reshape Transpose"]),
+    "a product of rows": ("1,4,8,16", "a = Relu(x) y = MatMul(a, matrix)", ["", "", "Transpose"]),
+    "height for width": ("1,4,12,12", "a = Relu(x) y = Transpose<perm=[0,1,3,2]>(a)", ["", "", "Transpose"]),
+    "transposes that cancel": (
+        "1,16,4,4",
+        "a = Relu(x) b = Transpose<perm=[0,2,3,1]>(a) c = MatMul(b, matrix) y = Transpose<perm=[0,3,1,2]>(c)",
+        ["", "", ""],
+    ),
+    "softmax": ("1,8,4,4", "y = Softmax<axis=1>(x)", ["", "", "exSoftmax13"]),
+}
+CHIPS = ("rk3576", "rk3588", "rk3566")
+
+
+def listed(cpu):
+    return " ".join(sorted({node.op for node in cpu}))
+
+
+@pytest.mark.parametrize("name", BY_CHIP)
+def test_the_simulator_on_each_chip(name):
+    shape, body, expected = BY_CHIP[name]
+    results = [outline(load(model(shape, body)), load_profile(chip, "onnx")) for chip in CHIPS]
+    assert [listed(each.cpu) for each in results] == expected
+
+
+@pytest.mark.skipif(not is_installed("rknn"), reason="RKNN is not installed")
+@pytest.mark.parametrize("chip", CHIPS)
+def test_the_compiler_on_each_chip(chip):
+    with open_toolchain("rknn", {"chip": chip}) as toolchain:
+        left = {name: toolchain.place(model(*BY_CHIP[name][:2]).SerializeToString()).cpu for name in BY_CHIP}
+    expected = {name: BY_CHIP[name][2][CHIPS.index(chip)] for name in BY_CHIP}
+    assert {name: listed(cpu) for name, cpu in left.items()} == expected
+
+
 def test_opset_20_is_refused():
     assert [predicted(model("1,4,8,8", "y = Relu(x)", opset)) for opset in (19, 20)] == [set(), None]
 

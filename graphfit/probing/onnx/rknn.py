@@ -47,6 +47,7 @@ SWEEP: Narrowing = {
     **dict.fromkeys(("dynamic", "place", "output declared", "index type", "exponent type"), ()),
     "type": ("float32", "float16", "int32", "int64", "bool"),
     "rank": (1, 2, 3, 4, 5),
+    "new rank": (0, 1, 2, 4, 5),
     "channels": (1, 3, 16),
 }
 GLANCE: Narrowing = {**SWEEP, "rank": (2, 3), **dict.fromkeys(("type", "channels", "height", "width"), ())}

@@ -120,6 +120,8 @@ def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
         step.op == "Einsum" and dims[2:] == data.dims[2:]
     ):
         return (*image[:2], 1, image[2] * image[3])
+    if step.op == "MatMul" and len(dims) == 4 and dims[0] > 1:
+        return (dims[0] * dims[1], dims[2], 1, dims[3])
     if step.op not in ALONG_ONE_AXIS or tensor.rank != data.rank or (axis := axis_of(step)) is None:
         return image
     if step.op == "GatherElements":  # A product for each line along the axis.

@@ -13,7 +13,17 @@ from graphfit.simulate.lowerings.ort_removals import IS_NO_OP
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
 
-REARRANGING = ("Expand", "Pad", "ReduceMax", "ReduceMean", "ReduceSum", "Resize", "Slice", "Tile")
+REARRANGING = (
+    "Expand",
+    "Pad",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceSum",
+    "Resize",
+    "Slice",
+    "Tile",
+    "Transpose",
+)
 
 
 def _is_zero(tensor: Tensor) -> bool:
@@ -39,6 +49,9 @@ def moves_nothing(node: Node) -> bool:
         return False
     if not all(tensor.is_constant for tensor in node.inputs[1:] if tensor):
         return False
+    if node.op == "Transpose":
+        order = list(node.arg("perm") or reversed(range(node.output.rank)))
+        return order == sorted(order)
     if node.op.startswith("Reduce"):
         return node.inputs[0].size == node.output.size
     is_in_place = min(node.arg("steps") or [1]) > 0 and not any(node.arg("pads") or ())

@@ -71,6 +71,8 @@ class _Tracker:
         channels, result = self._channels.get(data, Channels()), step.outputs[0]
         if step.op == "Transpose" and channels.axis < data.rank:
             order = list(step.arg("perm") or reversed(range(data.rank)))
+            if order.index(channels.axis) != channels.axis and data.rank <= 4 and data.is_static:
+                self._plan.verdicts[step] = []  # Unless a reader turns out to need it.
             return Channels(order.index(channels.axis), step)
         if step.op not in RESHAPES and data.rank == result.rank:
             return channels
@@ -106,7 +108,7 @@ def _too_long(rank: int, old: int, new: int) -> str | None:
 
 def _no_aligned_swap(rank: int, old: int, new: int) -> str | None:
     if rank == 3 and old % 4 == new % 4 == 0:
-        return None
+        return _too_long(rank, old, new)
     return "transposes on the NPU only the last two of three axes, and only if both are multiples of 4"
 
 
