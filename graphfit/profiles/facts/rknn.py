@@ -54,8 +54,8 @@ def rknn_splits_batched_conv(node: Node) -> bool:
 def rknn_scales_transposed_attention(node: Node) -> bool:
     """Whether a MatMul makes attention scores from queries that are scaled and transposed, as in YOLO11."""
     after, scores = set(), node.output
-    while (step := scores.only_consumer) and step.op in ("Reshape", "Softmax", "Transpose"):
-        after.add(step.op)
+    while (step := scores.only_consumer) and step.op in ("exSoftmax13", "Reshape", "Softmax", "Transpose"):
+        after.add(step.op.replace("exSoftmax13", "Softmax"))  # Its name where it stays on the CPU.
         scores = step.output
     before, queries = set(), node.inputs[0]
     while step := queries.made_by("Mul", "Reshape", "Transpose"):
