@@ -31,7 +31,7 @@ def fuse_patch_merging(concat: Node, context: Context) -> Lowered | None:
 
 
 @lowering("rknn-image-shuffles", roots=["Transpose"], members=["Reshape"])
-def shuffle_as_convolution(transpose: Node, context: Context) -> Lowered | None:
+def fuse_image_shuffle(transpose: Node, context: Context) -> Lowered | None:
     """ShuffleNet's channel shuffle, and a pixel shuffle. The Reshapes on either side go too."""
     split, merge = transpose.inputs[0].made_by("Reshape"), next_node(transpose, "Reshape")
     if not (split and merge and split.output.only_consumer):
@@ -42,7 +42,8 @@ def shuffle_as_convolution(transpose: Node, context: Context) -> Lowered | None:
     is_channel_shuffle = order == CHANNEL_SHUFFLE and image.dims == result.dims
     if not is_channel_shuffle and order != PIXEL_SHUFFLE:
         return None
-    return Lowered([transpose, split, merge], [like(transpose, "Conv", [image], [result])], refusals=[])
+    shuffle = like(transpose, "DepthToSpace", [image], [result])  # Not a Conv: facts would read its weights.
+    return Lowered([transpose, split, merge], [shuffle], refusals=[])
 
 
 @lowering("rknn-shuffles", roots=["Transpose"])
