@@ -9,6 +9,7 @@ from typing import Any
 
 from graphfit.errors import InputError, ToolchainError, first_line, suggest
 from graphfit.files import StrPath, read_json
+from graphfit.formats.tflite.builder import ModelBuilder
 from graphfit.runtimes import MissingToolchainError, Toolchain, settings
 from graphfit.runtimes.environments import RECIPES, build
 
@@ -86,9 +87,21 @@ def _state(name: str, location: str | None) -> Environment:
         else:
             with Toolchain(recipe.adapter, location=location) as toolchain:
                 versions = toolchain.versions
+                if recipe.installs is None:
+                    _try_driver(toolchain)
     except ToolchainError as error:
         return Environment(name, recipe.purpose, location, {}, str(error))
     return Environment(name, recipe.purpose, location, versions, None)
+
+
+def _try_driver(toolchain: Toolchain) -> None:
+    """A driver is loaded only when a model is compiled."""
+    builder = ModelBuilder()
+    data = builder.input("x", (1, 4, 4, 4), "float32")
+    # Not `place`: a cached verdict would pass for any driver.
+    placement = toolchain.run(builder.to_bytes(builder.op("RELU", data)), []).placement
+    if not placement.partitions:
+        raise MissingToolchainError(f"the driver compiles nothing: {placement.error or 'it takes no node'}")
 
 
 def _package_version(python: str, package: str) -> dict[str, str]:

@@ -94,6 +94,25 @@ def test_setup_records_only_what_works(tmp_path, monkeypatch):
     assert all("not set up" in each.problem for each in setup().environments)
 
     manifest = tmp_path / "driver.json"
-    manifest.write_text('{"ICD": {"library_path": "libvulkan_lvp.so"}}')
-    setup("webgpu", driver=manifest)
+    manifest.write_text('{"ICD": {"library_path": "./absent.so"}}')
+    with pytest.raises(ToolchainError, match=r"driver\.json: .*driver"):
+        setup("webgpu", driver=manifest)
+    assert settings.locate("webgpu") is None
+
+
+def test_setup_records_a_driver_that_compiles(tmp_path, monkeypatch):
+    manifest = settings.locate("webgpu")
+    if manifest is None:
+        pytest.skip("no Vulkan driver is set up")
+    monkeypatch.setenv("GRAPHFIT_HOME", str(tmp_path))
+    monkeypatch.delenv("VK_ICD_FILENAMES", raising=False)
+    assert setup("webgpu", driver=manifest).environments[0].problem is None
+    assert settings.locate("webgpu") == manifest
+
+
+def test_a_recorded_driver_reaches_the_worker(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHFIT_HOME", str(tmp_path))
+    monkeypatch.delenv("VK_ICD_FILENAMES", raising=False)
+    manifest = tmp_path / "driver.json"
+    settings.record("webgpu", manifest)
     assert settings.launch_settings("webgpu")[1] == {"VK_ICD_FILENAMES": str(manifest)}
