@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from graphfit.graph import Array, Node, Tensor, Unknown
+from graphfit.graph import Array, Tensor, Unknown
 from graphfit.rewrite import Builder
 
 Form = Callable[[], Tensor | None]
@@ -47,12 +47,6 @@ def is_plain_constant(tensor: Tensor) -> bool:
         if not tensor.is_constant:
             return True  # Computed from a static shape.
     return tensor.is_constant
-
-
-def permutation(transpose: Node) -> list[int]:
-    rank = transpose.inputs[0].rank
-    # With no `perm`, ONNX reverses the axes. TFLite allows negative ones.
-    return [axis % rank for axis in transpose.arg("perm", range(rank - 1, -1, -1))]
 
 
 def inverse(perm: Sequence[int]) -> list[int]:

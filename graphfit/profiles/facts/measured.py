@@ -6,6 +6,7 @@ import math
 import string
 
 from graphfit.graph import Node
+from graphfit.graph.axes import permutation
 from graphfit.profiles.facts import fact
 from graphfit.profiles.facts.windows import dilated_kernel
 
@@ -23,7 +24,7 @@ def einsum_form(node: Node) -> str:
 @fact
 def axis_order(node: Node) -> str:
     """A Transpose's permutation as one word, such as "0231"."""
-    return "".join(map(str, node.arg("perm") or reversed(range(node.inputs[0].rank))))
+    return "".join(map(str, permutation(node)))
 
 
 @fact

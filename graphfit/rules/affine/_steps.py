@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.rewrite import Builder
-from graphfit.rules._axes import along, is_plain_constant, permutation
+from graphfit.rules._axes import along, is_plain_constant
 from graphfit.rules.affine._shared import Affine
 from graphfit.rules.padding._read import padding_of
 

@@ -9,8 +9,8 @@ weights would overflow or underflow the model's type.
 """
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rules._axes import permutation
 from graphfit.rules.affine._layers import Layer, has_plain_weights, output_axis
 from graphfit.rules.affine._steps import LONGEST_CHAIN, STEPS, chain_into, step_of
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfit.graph import Array, Node, Quantization, Tensor, Unknown
+from graphfit.graph.axes import permutation
 from graphfit.quantization.linear import DEQUANTIZE, QUANTIZE, along_axis, parameters
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rules._axes import permutation
 
 MOST_CHANNELS = 4
 LONGEST_CHAIN = 16

@@ -13,9 +13,9 @@ It needs static, non-empty sizes. A tensor that anything outside the run reads k
 from collections.abc import Sequence
 
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.graph.axes import permutation
 from graphfit.graph.order import in_dependency_order
 from graphfit.rewrite import Builder, Proposal, Replace, rule
-from graphfit.rules._axes import permutation
 from graphfit.rules.rank._narrow import NARROW, is_pointwise
 from graphfit.rules.rank._shared import Shuffle
 from graphfit.rules.rank._views import RESHAPES, viewed

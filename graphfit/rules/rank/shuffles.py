@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rules._axes import accepted_form, inverse, is_plain_constant, permutation
+from graphfit.rules._axes import accepted_form, inverse, is_plain_constant
 from graphfit.rules.rank._shared import Shuffle
 from graphfit.rules.rank._views import before_reshapes, in_place_of, viewed
 

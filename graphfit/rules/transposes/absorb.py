@@ -3,8 +3,9 @@
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rules._axes import inverse, is_plain_constant, permutation
+from graphfit.rules._axes import inverse, is_plain_constant
 from graphfit.rules._windows import POOLS, sweeps_of, window_settings
 
 

@@ -1,8 +1,8 @@
 """Transposes that need not be."""
 
 from graphfit.graph import Node
+from graphfit.graph.axes import permutation
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rules._axes import permutation
 
 
 @rule("merge-transposes", root="Transpose", formats=("onnx", "tflite"))

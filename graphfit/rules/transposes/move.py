@@ -16,9 +16,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.graph.order import in_dependency_order
 from graphfit.rewrite import Builder, Proposal, Replace, rule
-from graphfit.rules._axes import inverse, permutation
+from graphfit.rules._axes import inverse
 from graphfit.rules.transposes._movers import data_inputs, drops_axes, is_movable, moved, remaining_perm
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.simulate.lowerings import Context, Lowered, constant, like, lowering
 
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
@@ -61,17 +62,13 @@ def _is_one_size(part: Tensor, data: Tensor) -> bool:
     return part.shape == (1,)
 
 
-def _permutation(transpose: Node) -> list[int]:
-    return list(transpose.attrs.get("perm") or range(transpose.inputs[0].rank - 1, -1, -1))
-
-
 @lowering("ort-transposes", roots=["Transpose"], members=["Transpose"])
 def merge_transposes(second: Node, context: Context) -> Lowered | None:
     first = second.inputs[0].made_by("Transpose")
     if first is None or first.graph is not second.graph:
         return None
-    before = _permutation(first)
-    perm = [before[axis] for axis in _permutation(second)]
+    before = permutation(first)
+    perm = [before[axis] for axis in permutation(second)]
     if perm == sorted(perm) and not second.output.is_output:
         return Lowered([second], forward=first.inputs, shared=[first])
     return Lowered([second], [like(second, inputs=first.inputs, attrs={"perm": perm})], shared=[first])

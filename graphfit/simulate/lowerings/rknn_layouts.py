@@ -21,22 +21,10 @@ if TYPE_CHECKING:
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 # Refused operators that are given four axes all the same.
 IMAGES_ON_CPU = {
-    *(
-        "ArgMax",
-        "ArgMin",
-        "Atan",
-        "AveragePool",
-        "Cast",
-        "Conv",
-        "ConvTranspose",
-        "Cos",
-        "Div",
-        "Equal",
-        "Erf",
-    ),
-    *("Exp", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log", "LogSoftmax", "MaxPool"),
-    *("Not", "Pad", "Pow", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Sin"),
-    *("Slice", "TopK", "Transpose"),
+    *("ArgMax", "ArgMin", "Atan", "AveragePool", "Cast", "Conv", "ConvTranspose", "Cos", "Div", "Equal"),
+    *("Erf", "Exp", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log", "LogSoftmax"),
+    *("MaxPool", "Not", "Pad", "Pow", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"),
+    *("Sin", "Slice", "TopK", "Transpose"),
 }
 # Accepted operators that are not.
 OWN_AXES = ("HardSigmoid", "HardSwish")
@@ -61,6 +49,12 @@ def as_image(dims: tuple[int, ...]) -> tuple[int, ...]:
     return (*dims, 1, 1) if len(dims) == 2 else (1,) * (4 - len(dims)) + dims
 
 
+def _moves_whole_groups(old: Held, new: Held, group: int) -> bool:
+    """Whether a Reshape only trades batches for whole groups of channels."""
+    keeps_groups = old.dims[1] % group == new.dims[1] % group == 0
+    return keeps_groups and math.prod(old.dims[2:]) == math.prod(new.dims[2:])
+
+
 def fits_rk3588(old: Held, new: Held, group: int) -> bool:
     """`group` is the number of elements in 16 bytes."""
 
@@ -73,22 +67,16 @@ def fits_rk3588(old: Held, new: Held, group: int) -> bool:
         return height * width % group == 0
 
     if old.is_packed and new.is_packed:
-        (_, before, *old_plane), (_, after, *new_plane) = old.dims, new.dims
-        keeps_groups = before % group == after % group == 0
-        keeps_planes = old_plane[0] * old_plane[1] == new_plane[0] * new_plane[1]
         # One that only moves axes of size 1 becomes a Transpose.
         is_transpose = [size for size in old.dims if size > 1] == [size for size in new.dims if size > 1]
-        if old_plane[1] == new_plane[1] or (keeps_groups and keeps_planes) or is_transpose:
+        if old.dims[3] == new.dims[3] or _moves_whole_groups(old, new, group) or is_transpose:
             return True
     return fills_groups(old) and fills_groups(new)
 
 
 def fits_rk3566(old: Held, new: Held, group: int) -> bool:
     if old.is_packed and new.is_packed:
-        keeps_groups = old.dims[1] % group == new.dims[1] % group == 0
-        return old.dims[:2] == new.dims[:2] or (
-            keeps_groups and math.prod(old.dims[2:]) == math.prod(new.dims[2:])
-        )
+        return old.dims[:2] == new.dims[:2] or _moves_whole_groups(old, new, group)
     images = (held.dims for held in (old, new) if held.is_packed)
     return all(dims[2:] == (1, 1) and (dims[0] == 1 or dims[1] % group == 0) for dims in images)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.profiles.facts.rknn import CHANNEL_GROUP, joins_window, splits_group
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 from graphfit.simulate.lowerings.rknn_layouts import ACTIVATIONS, axis_of
@@ -18,7 +19,7 @@ def _channel_axis(tensor: Tensor) -> int:
     """The axis of the tensor that the last layer before it held as channels."""
     while (step := tensor.producer) and tensor.only_consumer and step.inputs[0].rank == 4:
         if step.op == "Transpose":
-            return list(step.arg("perm") or (3, 2, 1, 0)).index(1)
+            return permutation(step).index(1)
         if step.op in ON_LAST_AXIS:
             return 3
         if step.op in ON_NAMED_AXIS:

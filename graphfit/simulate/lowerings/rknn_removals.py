@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphfit.graph import Graph, Node, Tensor
+from graphfit.graph.axes import permutation
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering, whole_graph
 from graphfit.simulate.lowerings.ort_removals import IS_NO_OP
 
@@ -14,15 +15,8 @@ if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
 
 REARRANGING = (
-    "Expand",
-    "Pad",
-    "ReduceMax",
-    "ReduceMean",
-    "ReduceSum",
-    "Resize",
-    "Slice",
-    "Tile",
-    "Transpose",
+    *("Expand", "Pad", "ReduceMax", "ReduceMean", "ReduceSum"),
+    *("Resize", "Slice", "Tile", "Transpose"),
 )
 
 
@@ -50,7 +44,7 @@ def moves_nothing(node: Node) -> bool:
     if not all(tensor.is_constant for tensor in node.inputs[1:] if tensor):
         return False
     if node.op == "Transpose":
-        order = list(node.arg("perm") or reversed(range(node.output.rank)))
+        order = permutation(node)
         return order == sorted(order)
     if node.op.startswith("Reduce"):
         return node.inputs[0].size == node.output.size

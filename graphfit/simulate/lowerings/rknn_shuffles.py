@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from graphfit.graph import Node
+from graphfit.graph.axes import permutation
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 from graphfit.simulate.lowerings.ort_patterns import next_node
 
@@ -36,7 +37,7 @@ def fuse_image_shuffle(transpose: Node, context: Context) -> Lowered | None:
     split, merge = transpose.inputs[0].made_by("Reshape"), next_node(transpose, "Reshape")
     if not (split and merge and split.output.only_consumer):
         return None
-    image, result, order = split.inputs[0], merge.output, tuple(transpose.arg("perm") or ())
+    image, result, order = split.inputs[0], merge.output, tuple(permutation(transpose))
     if not image.rank == result.rank == 4 or split.output.dims[-2:] != image.dims[2:]:
         return None
     is_channel_shuffle = order == CHANNEL_SHUFFLE and image.dims == result.dims
@@ -52,7 +53,7 @@ def merge_shuffle(transpose: Node, context: Context) -> Lowered | None:
     data = transpose.inputs[0]
     if data.rank <= 4 or not data.made_by("Reshape"):
         return None
-    dims, order = data.dims, tuple(transpose.arg("perm") or reversed(range(data.rank)))
+    dims, order = data.dims, tuple(permutation(transpose))
     places = {axis: place for place, axis in enumerate(axis for axis in range(data.rank) if dims[axis] > 1)}
     moved = [places[axis] for axis in order if axis in places]
     groups = 1 + sum(after != before + 1 for before, after in pairwise(moved))
@@ -66,6 +67,6 @@ def merge_shuffle(transpose: Node, context: Context) -> Lowered | None:
 def split_qkv(gather: Node, context: Context) -> Lowered | None:
     """`qkv[0]`, `qkv[1]` and `qkv[2]` become a Split on four axes."""
     heads, index = gather.inputs[0].made_by("Transpose"), gather.inputs[1]
-    if not heads or tuple(heads.arg("perm") or ()) != HEADS_OF_QKV or not index.is_constant or index.rank:
+    if not heads or tuple(permutation(heads)) != HEADS_OF_QKV or not index.is_constant or index.rank:
         return None
     return Lowered([gather], [like(gather)], refusals=[])

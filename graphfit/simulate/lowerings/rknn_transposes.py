@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphfit.graph import Graph, Node, Tensor, Unknown
+from graphfit.graph.axes import permutation
 from graphfit.profiles import Refusal
 from graphfit.profiles.facts.rknn import CHANNEL_GROUP
 from graphfit.simulate.lowerings import between, like, whole_graph
@@ -70,7 +71,7 @@ class _Tracker:
     def _carried(self, step: Node, data: Tensor) -> Channels:
         channels, result = self._channels.get(data, Channels()), step.outputs[0]
         if step.op == "Transpose" and channels.axis < data.rank:
-            order = list(step.arg("perm") or reversed(range(data.rank)))
+            order = permutation(step)
             if order.index(channels.axis) != channels.axis and data.rank <= 4 and data.is_static:
                 self._plan.verdicts[step] = []  # Unless a reader turns out to need it.
             return Channels(order.index(channels.axis), step)
