@@ -39,7 +39,6 @@ class Plan:
     effort: float = 1.0  # Scales the number of random cases.
     rounds: int = 8  # Of random cases. An operator stops sooner once nothing surprises.
     pack: int = 48  # The most cases in one model. The more there are, the more a failure costs.
-    pivots: bool = True  # Sweep every choice again under each of a few key ones.
     sizes: bool | tuple[str, ...] = True  # Bisect for size limits: of all operators, or of these.
     quantized: bool = True
     between: bool = False  # Whether the usual case has a node on either side, or touches the graph's edges.

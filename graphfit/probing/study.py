@@ -47,9 +47,9 @@ class Study:
         home = min(accepted, key=lambda experiment: len(experiment.settings))
         yield from self._ask(self._neighbours(home))
         yield from self._ask(list(self._followers(home)))
-        if self._plan.pivots:
-            self._revise()
-            yield from self._ask(each for pivot in self._pivots(home) for each in self._neighbours(pivot))
+        self._revise()
+        # Every choice again, under each of a few key ones.
+        yield from self._ask(each for pivot in self._pivots(home) for each in self._neighbours(pivot))
         if self._plan.sizes is True or self.op in (self._plan.sizes or ()):
             yield from self._bisect(home)
         yield from self._refine(home)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from graphfit.graph import Node, Tensor
 
-# Operators whose output shape follows from the values of these inputs onwards.
+# For each operator, the first of the inputs whose values decide the output's shape.
 SHAPED_BY_INPUTS = {
     **dict.fromkeys(("ConstantOfShape", "Range"), 0),
     **dict.fromkeys(("Reshape", "Expand", "Pad", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze"), 1),

@@ -128,10 +128,13 @@ def _is_beside_image(step: Node, plan: Plan) -> bool:
     """Whether a run of layers that take any layout touches one that packs its channels."""
     if step.output.rank == 4:
         return True
-    run = [step]
+    run, seen = [step], {step}
     for member in run:
         for each in (member.inputs[0].producer, *member.output.consumers):
-            if each is None or each in run or each.op in (*OWN_AXES, *RESHAPES) or not plan.is_accepted(each):
+            if each is None or each in seen:
+                continue
+            seen.add(each)
+            if each.op in (*OWN_AXES, *RESHAPES) or not plan.is_accepted(each):
                 continue
             if each.op not in ANY_LAYOUT:
                 return True

@@ -7,16 +7,12 @@ from __future__ import annotations
 
 from contextlib import suppress
 from heapq import heapify, heappop, heappush
-from typing import TYPE_CHECKING
 
 from graphfit.graph import Graph, Node, Unknown
 from graphfit.simulate.lowerings import whole_graph
 from graphfit.simulate.lowerings.rknn_layouts import RESHAPES, as_image, axis_of
-from graphfit.simulate.plan import SPACING
+from graphfit.simulate.plan import SPACING, Plan
 from graphfit.simulate.policies import feeders
-
-if TYPE_CHECKING:
-    from graphfit.simulate.plan import Plan
 
 MOVE_DATA = {
     *("Einsum", "GatherElements", "GLU", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
