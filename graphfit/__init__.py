@@ -18,21 +18,27 @@ if TYPE_CHECKING:
     from graphfit.commands.lint import lint
     from graphfit.commands.probe import probe
     from graphfit.commands.quantize import quantize
-    from graphfit.commands.rules import rules
-    from graphfit.commands.setup import setup
-    from graphfit.commands.targets import targets
+    from graphfit.commands.rules import RuleList, rules
+    from graphfit.commands.setup import SetupResult, setup
+    from graphfit.commands.targets import TargetList, targets
     from graphfit.commands.validate import validate
-    from graphfit.evidence.result import InspectResult
     from graphfit.fixing.result import FixResult
+    from graphfit.inspecting.result import InspectResult
+    from graphfit.linting.difference import DiffResult
     from graphfit.linting.result import LintReport, LintResult
+    from graphfit.manual import FindingPage, RulePage
     from graphfit.preprocessing.frame_settings import FrameSettings
     from graphfit.preprocessing.settings import Preprocessing
+    from graphfit.probing.result import ProbeResult
+    from graphfit.quantization.result import QuantizeResult
     from graphfit.validation.result import ValidateResult
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BenchResult",
+    "DiffResult",
+    "FindingPage",
     "FixResult",
     "FrameSettings",
     "GraphfitError",
@@ -41,6 +47,12 @@ __all__ = [
     "LintReport",
     "LintResult",
     "Preprocessing",
+    "ProbeResult",
+    "QuantizeResult",
+    "RuleList",
+    "RulePage",
+    "SetupResult",
+    "TargetList",
     "ToolchainError",
     "ValidateResult",
     "bench",
@@ -59,14 +71,27 @@ __all__ = [
 
 _CLASS_HOMES = {
     "BenchResult": "benchmarking.result",
-    "InspectResult": "evidence.result",
-    "ValidateResult": "validation.result",
+    "DiffResult": "linting.difference",
+    "FindingPage": "manual",
     "FixResult": "fixing.result",
     "FrameSettings": "preprocessing.frame_settings",
+    "InspectResult": "inspecting.result",
     "LintReport": "linting.result",
     "LintResult": "linting.result",
     "Preprocessing": "preprocessing.settings",
+    "ProbeResult": "probing.result",
+    "QuantizeResult": "quantization.result",
+    "RuleList": "commands.rules",
+    "RulePage": "manual",
+    "SetupResult": "commands.setup",
+    "TargetList": "commands.targets",
+    "ValidateResult": "validation.result",
 }
+
+# The vendors' package shares its name with a public function. Python binds a package's name only on its
+# first import, so importing it here and unbinding it leaves the name to the function.
+import_module("graphfit.targets")
+del globals()["targets"]
 
 
 def __getattr__(name: str) -> Any:

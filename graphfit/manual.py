@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import Any
 
 from graphfit.files import StrPath
+from graphfit.fixing import interface
 from graphfit.linting import policy
-from graphfit.rewrite import interface
+from graphfit.linting.finding import catalogue
 from graphfit.rewrite.catalogue import all_rules
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, MANUALS
-from graphfit.simulate import catalogue
 
 SCHEMA = 1
 BOTH_FORMATS = ("onnx", "tflite")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.fixing.files import Destination, fix_file
+from graphfit.fixing.interface.layout import PERMUTATION
 from graphfit.fixing.request import DEFAULT_MAX_ERROR, Interface, Request
 from graphfit.fixing.result import FixResult
 from graphfit.formats import ModelSource
@@ -19,7 +20,6 @@ from graphfit.linting.check import check_selection
 from graphfit.project.config import ConfigArgument, ConfigFinder
 from graphfit.project.job import Arguments, Job, Targets
 from graphfit.project.model_files import single
-from graphfit.rewrite.interface.layout import PERMUTATION
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.shapes import ShapeArguments

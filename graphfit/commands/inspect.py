@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from graphfit.errors import InputError
-from graphfit.evidence.matching import differences, name_nodes
-from graphfit.evidence.reading import read_evidence
-from graphfit.evidence.result import InspectResult
 from graphfit.files import StrPath
 from graphfit.formats import load
+from graphfit.inspecting.matching import differences, name_nodes
+from graphfit.inspecting.reading import read_evidence
+from graphfit.inspecting.result import InspectResult
 from graphfit.profiles.loader import target_names
 from graphfit.runtimes.targets import load_target
 from graphfit.shapes import ShapeArguments
@@ -47,7 +47,7 @@ def inspect(
         elif profile is None:
             evidence.notes.append("the log points to no target; give --target to compare with a prediction")
     if save_costs is not None:
-        from graphfit.evidence.costs import save_cost
+        from graphfit.inspecting.costs import save_cost
 
         if evidence.crossing is None:
             raise InputError(

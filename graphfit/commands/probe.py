@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from graphfit.probing.entries import Change, additions, changes, measured_findin
 from graphfit.probing.journal import Journal, default_folder
 from graphfit.probing.knowledge import Finding
 from graphfit.probing.plans import cases_for, plan_for
+from graphfit.probing.result import ProbeResult
 from graphfit.probing.writing import link, profile_text, settings_of
 from graphfit.profiles import Profile, load_profile
 from graphfit.profiles.loader import profile_folder
@@ -23,30 +24,6 @@ from graphfit.profiles.schema import Toolchain
 from graphfit.runtimes import open_toolchain
 
 PROVIDER_SUFFIX = "ExecutionProvider"
-
-
-@dataclass(frozen=True)
-class ProbeResult:
-    target: str
-    toolchain: str
-    output: str | None
-    #: The profile, as TOML.
-    profile: str
-    supported: tuple[str, ...]
-    unsupported: tuple[str, ...]
-    #: Operators of which no case is valid for this runtime.
-    untested: tuple[str, ...]
-    limits: int
-    cases: int
-    #: For each operator that has any, the number of cases that its limits get wrong.
-    unexplained: dict[str, int]
-    #: Models put to the toolchain in this run. The other answers were remembered.
-    compiled: int
-    #: None unless a comparison was asked for.
-    changes: tuple[Change, ...] | None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"schema": 1} | {key: value for key, value in asdict(self).items() if key != "profile"}
 
 
 def probe(

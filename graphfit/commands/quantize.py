@@ -2,14 +2,14 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graphfit.errors import InputError, ToolchainError
 from graphfit.files import StrPath
 from graphfit.formats import ModelSource, load
 from graphfit.graph import Model
+from graphfit.linting.finding import detect
 from graphfit.preprocessing.feeds import load_data, translate_feed
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.samples import spread
@@ -18,47 +18,16 @@ from graphfit.progress import report_progress
 from graphfit.quantization.carry_over import carry_over
 from graphfit.quantization.preparation import check_excluded, prepare
 from graphfit.quantization.quantizers import Quantizer
-from graphfit.quantization.scheme import Scheme, scheme_for
+from graphfit.quantization.result import QuantizeResult
+from graphfit.quantization.scheme import scheme_for
 from graphfit.shapes import ShapeArguments
-from graphfit.simulate import Finding, simulate
+from graphfit.simulate import simulate
 from graphfit.validation import Feed, OutputError, Reference
 from graphfit.validation.metrics import dequantized
 
 CALIBRATION_SAMPLES = 100
 CHECKED_SAMPLES = 8
 MIN_COSINE = 0.98
-
-
-@dataclass(frozen=True)
-class QuantizeResult:
-    model: str
-    output: str
-    target: str
-    scheme: Scheme
-    quantizer: str
-    samples: int
-    #: Against the float model on the CPU: the worst over some of the calibration samples.
-    outputs: tuple[OutputError, ...]
-    min_cosine: float
-    #: These four are the simulator's prediction for the quantised model.
-    loads: bool
-    partitions: int
-    cpu: tuple[str, ...]
-    findings: tuple[Finding, ...]
-    warnings: tuple[str, ...]
-
-    @property
-    def passed(self) -> bool:
-        return all(each.mismatch is None and each.cosine >= self.min_cosine for each in self.outputs)
-
-    def to_dict(self) -> dict[str, Any]:
-        lists = {
-            "outputs": [each.to_dict() for each in self.outputs],
-            "findings": [each.to_dict() for each in self.findings],
-            "cpu": list(self.cpu),
-            "warnings": list(self.warnings),
-        }
-        return {"schema": 1, **vars(self), "scheme": asdict(self.scheme), **lists, "passed": self.passed}
 
 
 def quantize(
@@ -101,7 +70,7 @@ def quantize(
         ]
         errors = _measure(replace(original, path=source), quantized, candidate, feeds)
         simulation = simulate(quantized, profile)
-        cpu, findings = tuple(each.name for each in simulation.cpu), tuple(simulation.findings)
+        cpu, findings = tuple(each.name for each in simulation.cpu), tuple(detect(simulation))
         quantized.dialect.write(quantized, destination)
     return QuantizeResult(
         model=original.name,

@@ -6,8 +6,10 @@ from typing import Any
 
 from graphfit.errors import InputError
 from graphfit.files import StrPath
+from graphfit.fixing.interface.pin import pin_inputs
 from graphfit.formats import ModelSource, name_of
 from graphfit.preprocessing.frame_settings import FrameSettings
+from graphfit.rewrite.editor import Editor
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
 from graphfit.shapes import ShapeArguments
@@ -17,9 +19,9 @@ from graphfit.validation.gate import (
     DEFAULT_SQNR_DB,
     Thresholds,
 )
-from graphfit.validation.pairing import choose_feeds, make_pair, pin_original
+from graphfit.validation.pairing import Pair, choose_feeds, make_pair
 from graphfit.validation.result import ValidateResult
-from graphfit.validation.sources import models_on_disk
+from graphfit.validation.sources import models_on_disk, reshaped
 
 
 def validate(
@@ -69,8 +71,18 @@ def validate(
             own = {name: shape for name, shape in (shapes or {}).items() if not member or name in names}
             pair = make_pair(old, news[member], own, second)
             if pin:
-                pin_original(pair, pin)
+                _pin_original(pair, pin)
             lossy = is_gated or pair.was_quantized
             choose_feeds(pair, data, frames, lossy)
             results.append(validate_pair(pair, request, thresholds, lossy))
     return results[0] if "" in olds else ValidateResult.of_bundle(results)
+
+
+def _pin_original(pair: Pair, pins: Mapping[str, Any]) -> None:
+    frozen = {
+        tensor.name: tensor.dims
+        for tensor in pair.original.graph.inputs
+        if tensor.name in pair.original.frozen
+    }
+    pair.pinned = reshaped(pair.original, frozen)
+    pair.restore = [change.original_feed for change in pin_inputs(Editor(pair.pinned), pins)]

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphfit.fixing.interface import change_interface
+from graphfit.fixing.interface import split_tail
+from graphfit.fixing.interface.requested import change_interface
 from graphfit.fixing.request import Request
 from graphfit.graph import Model, Unknown
 from graphfit.rewrite.editor import Editor
-from graphfit.rewrite.interface import split_tail
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.search import Search

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from graphfit.errors import InputError
-from graphfit.fixing.interface import change_interface
+from graphfit.fixing.interface.boundary import Values
+from graphfit.fixing.interface.requested import change_interface
 from graphfit.fixing.request import Interface, Request
 from graphfit.formats import load
 from graphfit.graph import Model
 from graphfit.rewrite.editor import Editor
-from graphfit.rewrite.interface.boundary import Values
 from graphfit.validation import Comparison, Feed, Reference, interface_changes
 from graphfit.validation.feeds import CannotFeed, main_sizes, plan_feeds, trial_count
 from graphfit.validation.specs import input_specs

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from graphfit.errors import InputError, suggest
 from graphfit.graph import Model
+from graphfit.linting.finding import catalogue
 from graphfit.linting.policy import INCONSISTENT_SHAPES, SHAPES_ASSUMED, with_findings, with_settings
 from graphfit.linting.result import LintResult, result_of
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
-from graphfit.simulate import catalogue, simulate
+from graphfit.simulate import simulate
 
 
 def check(

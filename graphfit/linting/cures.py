@@ -6,13 +6,14 @@ from functools import cached_property
 
 from graphfit.graph import Node
 from graphfit.linting.advice import advice_for
+from graphfit.linting.finding import Finding
 from graphfit.linting.result import Cause, LintResult
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.ledger import Ledger, surroundings
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
-from graphfit.simulate import Finding, Judge, Simulation
+from graphfit.simulate import Judge, Simulation
 from graphfit.simulate.blockers import Blocker
 
 MOST_TRIED = 24

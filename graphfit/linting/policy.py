@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from graphfit.linting.finding import SEVERITIES, Finding, Severity, document
 from graphfit.linting.result import LintResult
 from graphfit.project.baseline import Record
 from graphfit.project.settings import Budget, Settings
-from graphfit.simulate import Finding
-from graphfit.simulate.finding import SEVERITIES, Severity, document
 
 OVER_BUDGET = document(
     "GF901",

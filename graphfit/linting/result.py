@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from graphfit.linting.finding import Finding, detect
 from graphfit.project.model_files import FileProblem
-from graphfit.simulate import Finding, Simulation
+from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Gain
 from graphfit.simulate.crossings import Crossing
 
@@ -126,7 +127,7 @@ def result_of(simulation: Simulation, name: str) -> LintResult:
         loads=simulation.loads,
         partitions=len(simulation.groups),
         cpu=tuple(CpuEntry(each.name, each.op, each.place, each.reason) for each in simulation.cpu),
-        findings=tuple(simulation.findings),
+        findings=tuple(detect(simulation)),
         evidence=str(profile.evidence or "not stated"),
         islands=simulation.islands,
         accelerator_nodes=simulation.accelerator_nodes,

@@ -6,10 +6,10 @@ import numpy as np
 
 from graphfit.errors import InputError
 from graphfit.graph import Array, Quantization, Tensor
+from graphfit.graph.quantized import QUANTIZE, of_tensor, parameters
 from graphfit.preprocessing.contract import Normalization
 from graphfit.preprocessing.encoding import byte_normalization
 from graphfit.preprocessing.front import OFFSETS, Conversion, described, laid_out, picked
-from graphfit.quantization.linear import QUANTIZE, of_tensor, parameters
 from graphfit.rewrite import Builder
 
 

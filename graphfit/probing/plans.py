@@ -40,7 +40,7 @@ def plan_for(adapter: str) -> Plan:
 
 def cases_for(profile: Profile, plan: Plan) -> Cases:
     if profile.toolchain and profile.toolchain.adapter == "rknn":
-        from graphfit.probing.onnx.rknn import RknnCases
+        from graphfit.targets.rockchip.probing import RknnCases
 
         return RknnCases(plan)
     if profile.format == "onnx":

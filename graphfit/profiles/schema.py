@@ -212,6 +212,10 @@ class Profile(Table):
         """The file that it was read from. That is no key of the file, and so no field."""
         return vars(self).get("origin")
 
+    def at(self, key: str) -> str:
+        """Where a key stands, for a message."""
+        return f"{self.path or self.name}: {key}"
+
     @classmethod
     def spelled_out(cls, data: dict[str, Any]) -> dict[str, Any]:
         return data | {"extends": [data["extends"]]} if isinstance(data.get("extends"), str) else data

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from graphfit.errors import InputError, suggest
 from graphfit.graph import Model
-from graphfit.quantization.survey import is_quantized
+from graphfit.graph.survey import is_quantized
 from graphfit.rewrite.attempt import attempt
 from graphfit.rewrite.editor import Editor, is_live
-from graphfit.rules.structure.fold_constants import fold_constants
+from graphfit.rulebook.structure.fold_constants import fold_constants
 
 
 def check_excluded(model: Model, names: Sequence[str]) -> None:

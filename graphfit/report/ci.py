@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import quote
 
 from graphfit import __version__
+from graphfit.linting.finding import Finding, catalogue
 from graphfit.linting.result import LintReport, LintResult
 from graphfit.report import phrases
 from graphfit.report.terminal import printable
-from graphfit.simulate import Finding, catalogue
 
 SARIF_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 MOST_LOCATIONS = 50

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from graphfit.evidence.record import CPU, Evidence, Segment
-from graphfit.evidence.result import InspectResult
+from graphfit.inspecting.record import CPU, Evidence, Segment
+from graphfit.inspecting.result import InspectResult
 from graphfit.report.document import Block, Bullets, Heading, Table, as_text
 from graphfit.report.placements import cpu_nodes, summary
-from graphfit.simulate.findings import counted
+from graphfit.wording import counted
 
 MOST_SEGMENTS, MOST_TYPES = 60, 4
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from graphfit.linting.finding import Finding
 from graphfit.linting.result import LintReport, LintResult
 from graphfit.report import phrases
 from graphfit.report.terminal import Terminal, printable
-from graphfit.simulate import Finding
-from graphfit.simulate.findings import counted
+from graphfit.wording import counted
 
 # What fits a screen. --verbose shows all.
 MOST_FINDINGS = 5

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from graphfit.linting.finding import Finding
 from graphfit.linting.result import Cause, LintResult
-from graphfit.simulate import Finding
-from graphfit.simulate.findings import counted, in_bytes
+from graphfit.wording import counted, in_bytes
 
 
 def size(count: int | None) -> str:

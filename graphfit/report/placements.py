@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from graphfit.report.document import Bullets
 from graphfit.report.phrases import some_of
 from graphfit.runtimes import PlacedNode, Placement
-from graphfit.simulate.findings import counted
+from graphfit.wording import counted
 
 MOST_GROUPS = 8
 

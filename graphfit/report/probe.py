@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from graphfit.commands.probe import ProbeResult
+    from graphfit.probing.result import ProbeResult
 
 
 def render(result: ProbeResult) -> str:

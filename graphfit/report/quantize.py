@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphfit.simulate.findings import counted
+from graphfit.wording import counted
 
 if TYPE_CHECKING:
-    from graphfit.commands.quantize import QuantizeResult
+    from graphfit.quantization.result import QuantizeResult
 
 
 def render_quantize(result: QuantizeResult) -> str:

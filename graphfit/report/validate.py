@@ -2,9 +2,9 @@
 
 from graphfit.report.document import Block, Bullets, Heading, Table, as_text
 from graphfit.report.placements import cpu_nodes, summary
-from graphfit.simulate.findings import counted
 from graphfit.validation.metrics import BEST_SQNR_DB, OutputError
 from graphfit.validation.result import ValidateResult
+from graphfit.wording import counted
 
 
 def render_validation(result: ValidateResult) -> str:

@@ -2,5 +2,6 @@
 
 from graphfit.rewrite.builder import Builder
 from graphfit.rewrite.rule import Kind, Proposal, Replace, Skip, rule
+from graphfit.rewrite.term import Term
 
-__all__ = ["Builder", "Kind", "Proposal", "Replace", "Skip", "rule"]
+__all__ = ["Builder", "Kind", "Proposal", "Replace", "Skip", "Term", "rule"]

@@ -15,7 +15,7 @@ from graphfit.files import StrPath
 from graphfit.rewrite.rule import Rule
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 
-BUILT_IN_PACKAGE = "graphfit.rules"
+BUILT_IN_PACKAGE = "graphfit.rulebook"
 ENTRY_POINT_GROUP = "graphfit.rules"
 
 

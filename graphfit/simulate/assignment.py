@@ -106,7 +106,7 @@ class Grouping:
 def group(plan: Plan, assignment: Assignment, cured: Collection[Node] = ()) -> Grouping:
     """`cured` are refused steps to treat as accepted."""
     profile = plan.profile
-    partition = POLICIES.named(profile.partitioning.policy, profile, "partitioning.policy")
+    partition = POLICIES.named(profile.partitioning.policy, profile.at("partitioning.policy"))
     devices = assignment.devices | dict.fromkeys(cured, _best_device(profile))
     # The runtime partitions again after each round of expanding definitions, and keeps what it has.
     rounds: dict[int, dict[Node, str]] = {}
@@ -155,7 +155,7 @@ def _kept(groups: list[list[Node]], plan: Plan, dropped: dict[Node, Refusal]) ->
 
 def compile_failures(profile: Profile, groups: list[list[Node]]) -> Iterator[tuple[Node, Refusal]]:
     for name in profile.partitioning.checks:
-        check = CHECKS.named(name, profile, "partitioning.checks")
+        check = CHECKS.named(name, profile.at("partitioning.checks"))
         for steps in groups:
             for step, message in check(steps):
                 yield step, Refusal("runtime", profile.name, step.op, "fail", fact=name, note=message)

@@ -23,7 +23,7 @@ class Judge:
         self._support = Support(profile)
         self._chooser = Chooser(profile, self._support)
         names = dict.fromkeys(profile.runtime.lowerings)
-        named = [LOWERINGS.named(name, profile, "runtime.lowerings") for name in names]
+        named = [LOWERINGS.named(name, profile.at("runtime.lowerings")) for name in names]
         self._lowerings = [each for each in named if isinstance(each, Lowering)]
         self._by_op: dict[str, list[Lowering]] = {}
 

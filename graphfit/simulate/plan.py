@@ -40,7 +40,7 @@ class Plan:
         self.glue: set[Node] = set()  # Steps that only serve another, which has the user's nodes' work.
         self.graphs = [self._copy_graph(graph, None) for graph in model.graphs]
         for name in profile.runtime.lowerings:
-            lowering = LOWERINGS.named(name, profile, "runtime.lowerings")
+            lowering = LOWERINGS.named(name, profile.at("runtime.lowerings"))
             if isinstance(lowering, Lowering):
                 self._sweep(lowering)
                 continue

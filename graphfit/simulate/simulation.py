@@ -8,7 +8,6 @@ from graphfit.graph import Model, Node
 from graphfit.profiles import Profile
 from graphfit.simulate.blockers import Blocker, find_blockers
 from graphfit.simulate.crossings import Crossing, find_crossings
-from graphfit.simulate.finding import Finding, detect
 from graphfit.simulate.latency import Estimator, Latency
 from graphfit.simulate.placement import CpuNode, Outline
 
@@ -78,14 +77,6 @@ class Simulation(Outline):
     def blockers(self) -> list[Blocker]:
         """One for each cause, largest gain first."""
         return find_blockers(self, self.estimator)
-
-    @cached_property
-    def findings(self) -> list[Finding]:
-        return detect(self)
-
-    @property
-    def fits(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
 
 
 def simulate(model: Model, profile: Profile) -> Simulation:

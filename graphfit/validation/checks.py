@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 from graphfit.errors import ToolchainError
 from graphfit.files import StrPath
+from graphfit.graph.survey import is_quantized
 from graphfit.profiles import Profile
-from graphfit.quantization.survey import is_quantized
 from graphfit.runtimes import CPU_ADAPTERS, MissingToolchainError, Toolchain
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.placement import Values

@@ -1,25 +1,24 @@
 """Two forms of one model: what to feed each, and how to read one's outputs as the other's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.graph import Model
+from graphfit.graph.survey import is_quantized
 from graphfit.preprocessing.discovery import discover
 from graphfit.preprocessing.feeds import load_data, translate_feed
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.image_input import image_inputs
-from graphfit.quantization.survey import is_quantized
 from graphfit.runtimes.placement import Values
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.metrics import dequantized
-from graphfit.validation.sources import reshaped, sized_like
+from graphfit.validation.sources import sized_like
 from graphfit.validation.specs import input_specs
 
 DEFAULT_SAMPLES = 16
@@ -85,19 +84,6 @@ def make_pair(original: Model, fixed: Model, shapes: ShapeArguments | None, tail
     # Each takes the sizes that the other has fixed, or that --shape gave.
     sized = sized_like(original, fixed, shapes)
     return Pair(sized, sized_like(fixed, sized), tail)
-
-
-def pin_original(pair: Pair, pins: Mapping[str, Any]) -> None:
-    from graphfit.rewrite.editor import Editor
-    from graphfit.rewrite.interface.pin import pin_inputs
-
-    frozen = {
-        tensor.name: tensor.dims
-        for tensor in pair.original.graph.inputs
-        if tensor.name in pair.original.frozen
-    }
-    pair.pinned = reshaped(pair.original, frozen)
-    pair.restore = [change.original_feed for change in pin_inputs(Editor(pair.pinned), pins)]
 
 
 def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:

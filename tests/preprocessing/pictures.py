@@ -3,11 +3,11 @@
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from graphfit.fixing.interface.preprocessing import build_in_preprocessing
 from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
 from graphfit.preprocessing.settings import Preprocessing
 from graphfit.rewrite.editor import Editor
-from graphfit.rewrite.interface.preprocessing import build_in_preprocessing
 from tests.support import parse, session, written
 
 MEAN, STD = np.array([123.675, 116.28, 103.53]), np.array([58.395, 57.12, 57.375])

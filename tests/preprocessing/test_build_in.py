@@ -6,8 +6,11 @@ from hypothesis import strategies as st
 from graphfit import InputError
 from graphfit.formats import load
 from graphfit.preprocessing.feeds import translate_feed
-from graphfit.rules.preprocessing.channel_selection import channel_order_to_conv, fold_channel_order_into_conv
-from graphfit.rules.preprocessing.fold_into_input_quantization import fold_into_input_quantization
+from graphfit.rulebook.preprocessing.channel_selection import (
+    channel_order_to_conv,
+    fold_channel_order_into_conv,
+)
+from graphfit.rulebook.preprocessing.fold_into_input_quantization import fold_into_input_quantization
 from tests.preprocessing.pictures import (
     MEAN,
     STD,

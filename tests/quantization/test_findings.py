@@ -6,6 +6,7 @@ import pytest
 
 from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
+from graphfit.linting.finding import detect
 from graphfit.profiles import load_profile
 from graphfit.simulate import simulate
 from tests.preprocessing.pictures import built, onnx_model, tflite_model
@@ -29,7 +30,7 @@ def findings(tmp_path):
         ours = [op for op in supported if op.isupper() == (model.format == "tflite")]
         header = f'schema = 1\nformat = "{model.format}"\nevidence = {{ kind = "assumed" }}\n'
         path.write_text(f"{header}supported = {json.dumps(ours)}\n{tables}")
-        found = simulate(model, load_profile(path, model.format)).findings
+        found = detect(simulate(model, load_profile(path, model.format)))
         return {each.code: each for each in found if each.code.startswith(prefix)}
 
     return lint

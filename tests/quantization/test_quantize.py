@@ -8,9 +8,9 @@ import pytest
 
 import graphfit
 from graphfit.formats import load
+from graphfit.graph.survey import quantized_layers
 from graphfit.preprocessing.contract import PRESETS
 from graphfit.preprocessing.frame_settings import FrameSettings
-from graphfit.quantization.survey import quantized_layers
 from graphfit.runtimes import MissingToolchainError
 from tests.preprocessing.pictures import (
     MEAN,

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
-from graphfit.rules.quantization import signedness
-from graphfit.rules.quantization.per_tensor import per_channel_to_per_tensor
-from graphfit.rules.quantization.qoperator_to_qdq import qoperator_to_qdq, qoperator_to_qdq_rounded
-from graphfit.rules.quantization.requantization import drop_requantization, match_scales
+from graphfit.rulebook.quantization import signedness
+from graphfit.rulebook.quantization.per_tensor import per_channel_to_per_tensor
+from graphfit.rulebook.quantization.qoperator_to_qdq import qoperator_to_qdq, qoperator_to_qdq_rounded
+from graphfit.rulebook.quantization.requantization import drop_requantization, match_scales
 from tests.preprocessing.pictures import run
 from tests.support import apply_rule, assert_same, parse, random_feeds, session
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from graphfit.formats import load
-from graphfit.rules._ranges import Ranges
+from graphfit.numerics.ranges import Ranges
 from tests.rules.numerics import single
 from tests.rules.sketch import RULES, Sketch, applied_once, declines, holds, lacks
 from tests.support import apply_rule, assert_same, random_feeds, session

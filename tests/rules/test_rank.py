@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphfit.formats import load
-from graphfit.rules.rank._shared import Shuffle
+from graphfit.rulebook.rank._shared import Shuffle
 from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, up_to_rank
 
 

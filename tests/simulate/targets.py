@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from graphfit.formats import load
+from graphfit.linting.finding import detect
 from graphfit.profiles import load_profile
 from graphfit.simulate import simulate
 from tests.support import parse
@@ -46,4 +47,8 @@ def on_cpu(simulation):
 
 
 def found(simulation, code):
-    return [finding for finding in simulation.findings if finding.code == code]
+    return [finding for finding in detect(simulation) if finding.code == code]
+
+
+def fits(simulation):
+    return all(finding.severity != "error" for finding in detect(simulation))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from graphfit.simulate import catalogue
-from tests.simulate.targets import chain, found, run
+from graphfit.linting.finding import catalogue
+from tests.simulate.targets import chain, fits, found, run
 from tests.simulate.test_partitions import BRANCHES
 from tests.support import parse
 
@@ -88,9 +88,9 @@ def test_finding(code):
 
 
 def test_only_islands_and_graph_wide_blockers_are_errors():
-    assert run(chain("Sinh Relu Sinh")).fits
+    assert fits(run(chain("Sinh Relu Sinh")))
     assert not any(
-        run(*CASES[code][0]).fits for code in ("GF101", "GF201", "GF202", "GF203", "GF204", "GF205")
+        fits(run(*CASES[code][0])) for code in ("GF101", "GF201", "GF202", "GF203", "GF204", "GF205")
     )
 
 

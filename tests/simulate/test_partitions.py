@@ -5,6 +5,7 @@ import pytest
 from benchmarks.random_onnx import random_model
 from graphfit.errors import InputError
 from graphfit.formats import load
+from graphfit.linting.finding import detect
 from graphfit.simulate import Judge, outline, simulate
 from tests.simulate.targets import chain, found, on_cpu, run, split, target
 from tests.support import parse, written
@@ -156,7 +157,7 @@ def test_random_graphs_are_left_unchanged_and_their_partitions_form_no_cycle(see
     model, profile = load(random_model(seed)), target(extends="_qnn-htp-runtime")
     before = written(model)
     result = simulate(model, profile)
-    assert result.findings is not None and written(model) == before
+    assert detect(result) is not None and written(model) == before
     assert set(result.placement) == set(model.walk())
     assert outline(model, profile).crossing_bytes == result.estimator.estimate(result.groups)[1]
     blocks = nx.DiGraph(

@@ -9,7 +9,7 @@ from onnx.shape_inference import infer_shapes
 import graphfit
 from graphfit.formats import load
 from graphfit.profiles import load_profile
-from graphfit.rules.padding.windows import split_pad_from_window
+from graphfit.rulebook.padding.windows import split_pad_from_window
 from graphfit.runtimes import is_installed, open_toolchain
 from graphfit.simulate import outline
 from tests.support import apply_rule, parse

@@ -3,7 +3,7 @@ import pytest
 
 from graphfit.formats.tflite.builder import scaled
 from graphfit.formats.tflite.operators import BINARY
-from graphfit.rules.tflite.formulas import FORMULAS
+from graphfit.rulebook.tflite.formulas import FORMULAS
 from tests.tflite.litert import Case, check, leaves, seeded
 
 OPTIONS = {

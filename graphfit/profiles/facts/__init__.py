@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from graphfit.graph import Node
-from graphfit.profiles.registry import Registry
+from graphfit.registry import Registry
 
 Reader = Callable[[Node], Any]
-_FACTS: Registry[Reader] = Registry(__name__)
+_FACTS: Registry[Reader] = Registry(__name__, "facts")
 
 
 def fact(function: Reader) -> Reader:

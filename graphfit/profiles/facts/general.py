@@ -89,3 +89,10 @@ def resize_scale(node: Node) -> list[float] | None:
     if len(before) != len(after) or 0 in before:
         return None
     return [new / old for old, new in zip(before, after, strict=True)]
+
+
+@fact
+def omitted_attributes(node: Node) -> list[str]:
+    """The attributes that an ONNX file leaves to their defaults."""
+    written = getattr(node.source, "attribute", None)
+    return [] if written is None else sorted(set(node.attrs) - {attribute.name for attribute in written})

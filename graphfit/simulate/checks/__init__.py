@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from graphfit.graph import Node
-from graphfit.profiles.registry import Registry
+from graphfit.registry import Registry
 
 Check = Callable[[Sequence[Node]], Iterator[tuple[Node, str]]]
-CHECKS: Registry[Check] = Registry(__name__)
+CHECKS: Registry[Check] = Registry(__name__, "checks")
 
 
 def check(name: str) -> Callable[[Check], Check]:

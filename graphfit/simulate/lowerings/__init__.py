@@ -14,7 +14,7 @@ import numpy as np
 
 from graphfit.graph import Graph, Node, Tensor, Unknown
 from graphfit.profiles import Profile, Refusal, Support
-from graphfit.profiles.registry import Registry
+from graphfit.registry import Registry
 
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
@@ -78,7 +78,7 @@ class Lowering:
 
 
 Pass = Callable[["Plan", Graph], None]
-LOWERINGS: Registry[Lowering | Pass] = Registry(__name__)
+LOWERINGS: Registry[Lowering | Pass] = Registry(__name__, "lowerings")
 
 
 def lowering(

@@ -11,11 +11,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from graphfit.graph import Node
 from graphfit.profiles import Profile
-from graphfit.profiles.registry import Registry
+from graphfit.registry import Registry
 
 Labels = Mapping[Node, Hashable]
 Policy = Callable[[Sequence[Node], Labels, Profile], list[list[Node]]]
-POLICIES: Registry[Policy] = Registry(__name__)
+POLICIES: Registry[Policy] = Registry(__name__, "policies")
 
 
 def policy(name: str) -> Callable[[Policy], Policy]:

@@ -1,0 +1,44 @@
+"""Apply the interface changes that a request asks for, in an order in which they compose."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphfit.fixing.interface.boundary import InterfaceChange
+from graphfit.fixing.interface.int32_inputs import take_int32_inputs
+from graphfit.fixing.interface.layout import change_input_layout, change_output_layout
+from graphfit.fixing.interface.pin import pin_inputs
+from graphfit.fixing.request import Request
+from graphfit.graph import Node
+from graphfit.rewrite.editor import Editor
+from graphfit.simulate import Judge
+
+
+@dataclass
+class NewInterface:
+    changes: list[InterfaceChange] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Called with the model's final path. It returns warnings.
+    write_sidecars: Callable[[Path], list[str]] | None = None
+
+
+def change_interface(editor: Editor, request: Request) -> NewInterface:
+    wanted, result = request.interface, NewInterface()
+    if wanted.preprocessing or wanted.input_layout:
+        from graphfit.fixing.interface.preprocessing import build_in_preprocessing
+
+        judges = [Judge(editor.model, profile) for profile in request.profiles]
+
+        def accepts(node: Node) -> bool:
+            return not any(judge.penalty(node) for judge in judges)
+
+        built = build_in_preprocessing(editor, wanted.preprocessing, wanted.input_layout, accepts)
+        result = NewInterface(built.changes, built.warnings, built.sidecars.write)
+    result.changes += pin_inputs(editor, wanted.pins)
+    if wanted.int32_inputs:
+        result.changes += take_int32_inputs(editor)
+    if wanted.input_layout:
+        result.changes += change_input_layout(editor, wanted.input_layout)
+    if wanted.output_layout:
+        result.changes += change_output_layout(editor, wanted.output_layout)
+    return result

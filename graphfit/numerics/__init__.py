@@ -1,0 +1,1 @@
+"""What values a tensor can take, and what a target's arithmetic makes of them."""

@@ -1,0 +1,136 @@
+"""Operators that read elements by index."""
+
+import numpy as np
+
+from graphfit.graph import Array, Node
+from graphfit.numerics.ranges import Ranges
+from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite.term import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, concat, is_dequantized
+from graphfit.rulebook.indexing._moves import constant_indices, few_runs, pick, places, sliced
+
+MAX_RUNS = 64
+MAX_TABLE_ROWS = FLOAT16_WHOLE_NUMBERS
+
+
+@rule("gather-to-slices", root="Gather", cures_only=True)
+def gather_to_slices(node: Node, build: Builder) -> Proposal:
+    """Write a Gather with constant indices as Slices and a Concat, if they form at most 64 runs."""
+    x, axis = Term.of(node, build), node.attrs["axis"] % node.inputs[0].rank
+    indices = constant_indices(Term.of(node, build, 1), x.tensor.dim(axis)).ravel()
+    for steps in (True, False) if build.opset >= 10 else (False,):
+        parts = few_runs(indices, MAX_RUNS, steps)
+        if parts is None:
+            break
+        pieces = sliced(x, axis, parts)
+        if not steps or all(piece.accepted or piece is x for piece in pieces):
+            joined = concat(pieces, axis)
+            return (joined if node.inputs[1].rank == 1 else joined.reshape(node.output.dims)).tensor
+    return Skip(f"its indices form more than {MAX_RUNS} runs")
+
+
+@rule("plain-gather-indices", root="Gather", cures_only=True)
+def plain_gather_indices(node: Node, build: Builder) -> Proposal:
+    """Give a Gather a vector of int32 indices, and reshape its result. Constant ones count from the front.
+
+    Narrowing loses nothing: an index that does not fit int32 is out of bounds. A lookup in a quantised table
+    is left to `dequantize-table`, since a compiler that takes it as plain integers cannot dequantise them.
+    """
+    x, indices, axis = Term.of(node, build), Term.of(node, build, 1), node.attrs["axis"]
+    if x.tensor.dim(axis) > np.iinfo(np.int32).max or is_dequantized(node.output):
+        return None
+    plain = indices.cast(np.int32)
+    if indices.tensor.is_constant and (indices.tensor.array() < 0).any():
+        plain = plain.like(constant_indices(indices, x.tensor.dim(axis)))
+    if plain is not indices and (result := x.op("Gather", plain, axis=axis)).accepted:
+        return result.tensor
+    if plain is indices and indices.rank == 1:
+        return None
+    return x.op("Gather", plain.reshape([plain.tensor.size]), axis=axis).reshape(node.output.dims).tensor
+
+
+@rule("lookup-to-matmul", root="Gather", cures_only=True, min_opset=11)
+def lookup_to_matmul(node: Node, build: Builder) -> Proposal:
+    """Look rows up in a small constant table by multiplying it with a one-hot matrix.
+
+    The table must have at most 2048 rows, which float16 can count, and values within float16's range, since
+    0 times infinity is NaN. An index that is out of bounds gives zeros instead of an error.
+    """
+    table, indices = Term.of(node, build), Term.of(node, build, 1)
+    if not table.tensor.is_constant or not table.tensor.is_float or node.attrs["axis"] % table.rank:
+        return None
+    count = table.dims[0]
+    if count > MAX_TABLE_ROWS or not Ranges()(table.tensor).within(-FLOAT16_MAX, FLOAT16_MAX):
+        return Skip(f"{table.tensor.name} has too many rows, or values beyond float16")
+    column = indices.cast(np.float32).reshape([indices.tensor.size, 1])
+    hot = column.op("Equal", np.arange(count)).cast(table.dtype)
+    if Ranges()(indices.tensor).low < 0:
+        hot = hot + column.op("Equal", np.arange(-count, 0)).cast(table.dtype)
+    return (hot @ table.tensor.array().reshape(count, -1)).reshape(node.output.dims).tensor
+
+
+def element_positions(x: Term, indices: Term, axis: int) -> Array:
+    """The flat positions that GatherElements reads, or that ScatterElements writes."""
+    coordinates = list(np.indices(indices.dims, sparse=True))
+    coordinates[axis] = constant_indices(indices, x.dims[axis])
+    return np.asarray(places(x)[tuple(coordinates)])
+
+
+def nd_positions(x: Term, indices: Term, batch_dims: int = 0) -> Array:
+    """The flat positions that GatherND reads, or that ScatterND writes."""
+    values = constant_indices(indices, x.dims[batch_dims : batch_dims + indices.dims[-1]])
+    batches = np.indices(values.shape[:-1], sparse=True)[:batch_dims]
+    return np.asarray(places(x)[(*batches, *np.moveaxis(values, -1, 0))])
+
+
+@rule("resolve-constant-gather", root=("GatherElements", "GatherND"), cures_only=True)
+def resolve_constant_gather(node: Node, build: Builder) -> Proposal:
+    """Write a GatherElements or GatherND with constant indices as Slices and a Concat, or as one Gather."""
+    x, indices = Term.of(node, build), Term.of(node, build, 1)
+    if node.op == "GatherND":
+        return pick(x, nd_positions(x, indices, node.attrs.get("batch_dims", 0))).tensor
+    return pick(x, element_positions(x, indices, node.attrs["axis"])).tensor
+
+
+@rule("gather-rows", root=("GatherElements", "GatherND"), cures_only=True)
+def gather_rows(node: Node, build: Builder) -> Proposal:
+    """Write a GatherElements or GatherND that only picks whole rows, by run-time indices, as a Gather.
+
+    That is a GatherND with one coordinate, or a GatherElements whose indices are one vector repeated by
+    Expand or Tile along every other axis, as a detector selects its best boxes.
+    """
+    x, indices = Term.of(node, build), Term.of(node, build, 1)
+    if node.op == "GatherND":
+        axis = node.attrs.get("batch_dims", 0)
+        if indices.dims[-1] != 1 or any(size != 1 for size in x.dims[:axis]):
+            return None
+    else:
+        axis, repeat = node.attrs["axis"] % x.rank, indices.tensor.made_by("Expand", "Tile")
+        if any(size != x.dims[other] for other, size in enumerate(indices.dims) if other != axis):
+            return None
+        count = indices.dims[axis]
+        indices = Term.of(repeat, build) if repeat else indices
+        aligned = (1,) * (x.rank - indices.rank) + indices.dims
+        if not aligned[axis] == indices.tensor.size == count:
+            return None
+    return x.op("Gather", indices.reshape([indices.tensor.size]), axis=axis).reshape(node.output.dims).tensor
+
+
+@rule("resolve-constant-compress", root="Compress")
+def resolve_constant_compress(node: Node, build: Builder) -> Proposal:
+    """Write a Compress with a constant condition as Slices and a Concat, or as one Gather."""
+    x = Term.of(node, build)
+    positions = np.compress(node.inputs[1].array(), places(x), node.attrs.get("axis"))
+    return pick(x, positions).tensor if positions.size else None
+
+
+@rule("resolve-reverse-sequence", root="ReverseSequence", cures_only=True)
+def resolve_reverse_sequence(node: Node, build: Builder) -> Proposal:
+    """Write a ReverseSequence with constant lengths as Slices and a Concat, or as one Gather."""
+    x, lengths = Term.of(node, build), node.inputs[1].array()
+    positions = places(x)
+    by_batch = np.moveaxis(positions, (node.attrs["batch_axis"], node.attrs["time_axis"]), (0, 1))
+    if not ((lengths >= 0) & (lengths <= by_batch.shape[1])).all():
+        return Skip("a length is out of bounds")
+    for sequence, length in zip(by_batch, lengths, strict=True):
+        sequence[:length] = sequence[:length][::-1].copy()
+    return pick(x, positions).tensor

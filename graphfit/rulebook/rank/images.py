@@ -1,0 +1,90 @@
+"""Rules for targets that compute on images, and take some operators only with four axes."""
+
+from graphfit.graph import Node, Tensor
+from graphfit.rewrite import Builder, Proposal, Replace, rule
+from graphfit.rewrite.axes import around, cut
+from graphfit.rulebook.rank._views import RESHAPES, in_place_of, viewed
+
+IMAGE_RANK = 4
+BROADCASTING = ("Max", "Min", "PRelu", "Pow", "Where")
+
+
+def _widened(sizes: list[int], place: int, filler: int) -> list[int]:
+    return [*sizes[:place], *[filler] * (IMAGE_RANK - len(sizes)), *sizes[place:]]
+
+
+def _on_image(build: Builder, node: Node, place: int) -> Tensor:
+    """The node, with new axes of size 1 before the one at `place`."""
+    rank = node.output.rank
+
+    def image(tensor: Tensor) -> Tensor:
+        return viewed(build, tensor, _widened([1] * (rank - tensor.rank) + list(tensor.dims), place, 1))
+
+    if node.op == "Tile":
+        return build.op("Tile", image(node.inputs[0]), repeats=_widened(node.arg("repeats"), place, 1))
+    if node.op != "Pad":
+        return build.again(node, *map(image, node.inputs))
+    pads = node.arg("pads")
+    pads = _widened(pads[:rank], place, 0) + _widened(pads[rank:], place, 0)
+    if "pads" in node.attrs:
+        return build.again(node, image(node.inputs[0]), pads=pads)
+    return build.again(node, image(node.inputs[0]), build.constant(pads, "int64"), *node.inputs[2:3])
+
+
+@rule("raise-rank", root=("Pad", "Tile", *BROADCASTING), cures_only=True)
+def raise_rank(node: Node, build: Builder) -> Proposal:
+    """Run a Pad, Tile, Max, Min, PRelu, Pow or Where on four axes, where the target refuses it on fewer.
+
+    Axes of size 1 are added where the target takes the result. It needs static sizes.
+    """
+    rank = node.output.rank
+    if not 0 < rank < IMAGE_RANK or build.accepted(node) or (node.op == "Pad" and node.input(3)):
+        return None
+    for place in (rank - 1, rank, *range(rank - 1)):
+        start = len(build.nodes)
+        result = _on_image(build, node, place)
+        if build.accepted(result.producer):
+            return in_place_of(build, result, node.output)
+        del build.nodes[start:]
+    return None
+
+
+def _kept_range(reader: Node, output: Tensor) -> tuple[int, range] | None:
+    """The axis and the indices that one output of a Split, or of a Slice along one axis, keeps."""
+    data = reader.inputs[0]
+    if reader.op == "Split":
+        axis = reader.attrs["axis"] % data.rank
+        start = sum(each.dim(axis) for each in reader.outputs[: reader.outputs.index(output)])
+        return axis, range(start, start + output.dim(axis))
+    starts, ends = reader.arg("starts"), reader.arg("ends")
+    if len(starts) != 1 or reader.arg("steps", [1]) != [1]:
+        return None
+    axis = reader.arg("axes", [0])[0] % data.rank
+    return axis, range(data.dim(axis))[starts[0] : ends[0]]
+
+
+@rule("slice-before-reshape", root=RESHAPES, cures_only=True)
+def slice_before_reshape(reshape: Node, build: Builder) -> Proposal:
+    """Take the Slices or the Split that follow a Reshape before it instead.
+
+    The sliced axis must be one that the Reshape leaves as it is, and nothing else may read the Reshape.
+    """
+    old, new, replaced = reshape.inputs[0], reshape.output, dict[Tensor, Tensor]()
+    readers = list(new.consumers)
+    if new.is_output or any(
+        each.op not in ("Slice", "Split") or each.graph is not new.graph for each in readers
+    ):
+        return None
+    for reader in readers:
+        for output in reader.outputs:
+            kept = _kept_range(reader, output) if reader.inputs[0] is new else None
+            axis = _same_axis(new.dims, kept[0], old.dims) if kept else None
+            if kept is None or axis is None or not kept[1]:
+                return None
+            replaced[output] = build.reshape(cut(build, old, {axis: kept[1]}), output.dims)
+    return Replace(replaced) if replaced else None
+
+
+def _same_axis(dims: tuple[int, ...], axis: int, others: tuple[int, ...]) -> int | None:
+    """The axis of another shape of the same data that has the same size, and as much before it."""
+    return next((each for each in range(len(others)) if around(others, each) == around(dims, axis)), None)

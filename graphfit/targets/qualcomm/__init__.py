@@ -1,0 +1,1 @@
+"""Qualcomm's Hexagon NPUs, through ONNX Runtime's QNN provider and LiteRT's plug-in."""

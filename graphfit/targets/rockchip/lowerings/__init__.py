@@ -1,0 +1,1 @@
+"""What Rockchip's importer and compiler make of a graph."""

@@ -1,0 +1,121 @@
+"""The Reshapes with which Rockchip's compiler brings tensors to four axes, and where each one runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from graphfit.graph import Graph, Node, Tensor, Unknown
+from graphfit.profiles import Refusal
+from graphfit.simulate.lowerings import between, constant, like, whole_graph
+from graphfit.targets.rockchip.lowerings.layouts import (
+    ACTIVATIONS,
+    RESHAPES,
+    Held,
+    fits_rk3566,
+    fits_rk3588,
+    held_by,
+)
+
+if TYPE_CHECKING:
+    from graphfit.simulate.plan import Plan
+
+
+class _Reshaper:
+    def __init__(self, plan: Plan, fits: Callable[[Held, Held, int], bool], reason: str) -> None:
+        self._plan, self._fits, self._reason = plan, fits, reason
+        self._made: dict[tuple[Tensor, Held], Tensor] = {}
+
+    def connect_all(self, graph: Graph) -> None:
+        edges: list[tuple[Tensor, Node | None]] = [
+            (tensor, step)
+            for step in graph.nodes
+            if not self._passes_through(step)
+            for tensor in dict.fromkeys(step.inputs)
+        ]
+        for tensor, reader in [*edges, *((tensor, None) for tensor in graph.outputs)]:
+            if tensor and not tensor.is_constant:
+                with suppress(Unknown):
+                    self._connect(tensor, reader)
+
+    def _passes_through(self, step: Node) -> bool:
+        """Reshapes merge with each other, even across an activation that has too many axes."""
+        if step.op in RESHAPES:
+            return True
+        return step.op in ACTIVATIONS and len(step.output.shape or ()) > 4 and self._plan.is_accepted(step)
+
+    def _connect(self, tensor: Tensor, reader: Node | None) -> None:
+        source, last = tensor, tensor.made_by(*RESHAPES)
+        while source.producer and self._passes_through(source.producer):
+            source = source.producer.inputs[0]
+        old, new = held_by(source.producer, source, self._plan), held_by(reader, tensor, self._plan)
+        if old.dims == new.dims:
+            return
+        if (source, new) not in self._made:
+            refusals = self._refusals(tensor, old, new)
+            self._made[source, new] = tensor if last else self._insert(tensor, reader, refusals)
+            if last and refusals and not self._splits_heads(old, new, source.producer, reader):
+                self._rename(last, refusals)
+            elif last and self._plan.is_accepted(last):
+                self._plan.verdicts[last] = []  # Unlike those that merge into it, it is a layer.
+        if last is None and (view := self._made[source, new]).shape == tensor.shape:
+            self._plan.redirect(tensor, view, reader)
+
+    def _splits_heads(self, old: Held, new: Held, writer: Node | None, reader: Node | None) -> bool:
+        return old.is_packed and new.is_packed and self._fits(_by_head(old, writer), _by_head(new, reader), 8)
+
+    def _refusals(self, tensor: Tensor, old: Held, new: Held) -> list[Refusal]:
+        target = self._plan.profile.name
+        if tensor.type_name in ("int32", "int64"):
+            note = f"{target} reshapes {tensor.type_name} tensors on the CPU"
+        elif self._fits(old, new, group := 8 if tensor.is_float else 16):
+            return []
+        else:
+            note = (
+                f"{target} computes on four axes, and reshapes {list(old.dims)} to {list(new.dims)} on the "
+                f"CPU, because {self._reason.format(group=group)}"
+            )
+        return [Refusal("runtime", target, "Reshape", note=note)]
+
+    def _rename(self, step: Node, refusals: list[Refusal]) -> None:
+        step.op = step.kind = "Reshape"
+        self._plan.verdicts[step] = refusals
+        while (earlier := step.inputs[0].made_by(*RESHAPES)) and earlier.output.only_consumer:
+            self._plan.rewire(step, 0, earlier.inputs[0])
+            self._plan.remove(earlier)
+
+    def _insert(self, tensor: Tensor, reader: Node | None, refusals: list[Refusal]) -> Tensor:
+        plan, beside = self._plan, reader or tensor.producer
+        assert beside
+        step = like(
+            beside, "Reshape", [tensor, constant(beside, tensor.dims)], [between(tensor, tensor.dims)]
+        )
+        plan.insert(
+            step, plan.listed[beside][0], tensor.producer.order + 1 if tensor.producer else beside.order - 1
+        )
+        plan.verdicts[step] = refusals
+        return step.output
+
+
+def _by_head(held: Held, step: Node | None) -> Held:
+    """Around attention the heads go into the batch, and the Reshape that is left may fit the NPU."""
+    if step is None or step.op not in ("MatMul", "Split", "Transpose"):
+        return held
+    batch, heads, depth, tokens = held.dims
+    return Held((batch * heads, depth, 1, tokens), True) if depth % 8 == 0 else held
+
+
+@whole_graph("rk3576-reshapes")
+def reshape_on_rk3576(plan: Plan, graph: Graph) -> None:
+    _Reshaper(plan, lambda old, new, group: True, "").connect_all(graph)
+
+
+@whole_graph("rk3588-reshapes")
+def reshape_on_rk3588(plan: Plan, graph: Graph) -> None:
+    _Reshaper(plan, fits_rk3588, "height x width is not a multiple of {group}").connect_all(graph)
+
+
+@whole_graph("rk3566-reshapes")
+def reshape_on_rk3566(plan: Plan, graph: Graph) -> None:
+    _Reshaper(plan, fits_rk3566, "its NPU only regroups height and width").connect_all(graph)

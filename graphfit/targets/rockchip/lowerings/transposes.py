@@ -1,0 +1,123 @@
+"""The Transposes that Rockchip's compiler leaves on the CPU, as seen with RKNN-Toolkit2 2.5.0.
+
+Its layers work along the channels, so a MatMul gets a Transpose on either side. Transposes in a row cancel.
+One is left wherever a layer wants another axis as its channels than the layer before it had.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from graphfit.graph import Graph, Node, Tensor, Unknown
+from graphfit.graph.axes import permutation
+from graphfit.profiles import Refusal
+from graphfit.simulate.lowerings import between, like, whole_graph
+from graphfit.targets.rockchip.facts import CHANNEL_GROUP
+from graphfit.targets.rockchip.lowerings.layouts import RESHAPES, axis_of
+
+if TYPE_CHECKING:
+    from graphfit.simulate.plan import Plan
+
+LONGEST_AXIS = 8192
+ON_SECOND_AXIS = {
+    *("AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool"),
+    *("GlobalMaxPool", "MaxPool", "Resize"),
+}
+ON_LAST_AXIS = ("Gemm", "InstanceNormalization", "LayerNormalization", "MatMul")
+ALONG_CHANNELS = ("CumSum", "GatherElements", "LpNormalization", "ReduceL2", "ReduceMean", "ReduceSum")
+
+
+@dataclass(frozen=True)
+class Channels:
+    axis: int = 1
+    moved_by: Node | None = None  # The model's own Transpose that took them there.
+
+
+class _Tracker:
+    def __init__(self, plan: Plan, objection: Callable[[int, int, int], str | None]) -> None:
+        """`objection` takes the rank, and the sizes of the old and the new channels."""
+        self._plan, self._object = plan, objection
+        self._channels: dict[Tensor, Channels] = {}
+
+    def visit_all(self, graph: Graph) -> None:
+        for step in graph.nodes:
+            with suppress(Unknown):
+                self._visit(step)
+        for tensor in graph.outputs:
+            with suppress(Unknown):
+                self._need(tensor, 1, None)
+
+    def _visit(self, step: Node) -> None:
+        fed = [tensor for tensor in step.inputs if tensor and not tensor.is_constant]
+        if not fed:
+            return
+        if step.op in ON_SECOND_AXIS or not (step.op == "Transpose" or self._plan.is_accepted(step)):
+            for tensor in fed:
+                self._need(tensor, 1, step)
+        elif step.op in ON_LAST_AXIS:
+            self._need(fed[0], fed[0].rank - 1, step)
+            self._channels[step.output] = Channels(step.output.rank - 1)
+        elif step.op in ALONG_CHANNELS and (axis := axis_of(step)):
+            self._need(fed[0], axis, step)
+            self._channels[step.output] = Channels(axis if step.output.rank == fed[0].rank else 1)
+        else:
+            data = max(fed, key=lambda tensor: tensor.size)
+            self._channels.update(dict.fromkeys(step.outputs, self._carried(step, data)))
+
+    def _carried(self, step: Node, data: Tensor) -> Channels:
+        channels, result = self._channels.get(data, Channels()), step.outputs[0]
+        if step.op == "Transpose" and channels.axis < data.rank:
+            order = permutation(step)
+            if order.index(channels.axis) != channels.axis and data.rank <= 4 and data.is_static:
+                self._plan.verdicts[step] = []  # Unless a reader turns out to need it.
+            return Channels(order.index(channels.axis), step)
+        if step.op not in RESHAPES and data.rank == result.rank:
+            return channels
+        inner = math.prod(data.dims[channels.axis + 1 :])
+        axes = [axis for axis in range(result.rank) if math.prod(result.dims[axis + 1 :]) == inner]
+        return Channels(axes[0], channels.moved_by) if axes else Channels()
+
+    def _need(self, tensor: Tensor, axis: int, reader: Node | None) -> None:
+        channels = self._channels.get(tensor, Channels())
+        if channels.axis == axis or not 3 <= tensor.rank <= 4:
+            return
+        if objection := self._object(tensor.rank, tensor.dim(channels.axis), tensor.dim(axis)):
+            target, step = self._plan.profile.name, channels.moved_by or self._insert(tensor, reader)
+            self._plan.verdicts[step] = [
+                Refusal("runtime", target, "Transpose", note=f"{target} {objection}")
+            ]
+
+    def _insert(self, tensor: Tensor, reader: Node | None) -> Node:
+        beside = reader or tensor.producer
+        assert beside
+        step = like(beside, "Transpose", [tensor], [between(tensor, tensor.dims)])
+        self._plan.insert(step, self._plan.listed[beside][0], beside.order + (-1 if reader else 1))
+        self._plan.redirect(tensor, step.output, reader)
+        return step
+
+
+def _too_long(rank: int, old: int, new: int) -> str | None:
+    is_aligned = old % CHANNEL_GROUP == new % CHANNEL_GROUP == 0
+    if min(old, new) == 1 or (old <= LONGEST_AXIS and (new <= LONGEST_AXIS or is_aligned)):
+        return None
+    return f"transposes an axis longer than {LONGEST_AXIS} on the CPU, and this has {max(old, new)}"
+
+
+def _no_aligned_swap(rank: int, old: int, new: int) -> str | None:
+    if rank == 3 and old % 4 == new % 4 == 0:
+        return _too_long(rank, old, new)
+    return "transposes on the NPU only the last two of three axes, and only if both are multiples of 4"
+
+
+@whole_graph("rk3588-transposes")
+def transpose_on_rk3588(plan: Plan, graph: Graph) -> None:
+    _Tracker(plan, _too_long).visit_all(graph)
+
+
+@whole_graph("rk3566-transposes")
+def transpose_on_rk3566(plan: Plan, graph: Graph) -> None:
+    _Tracker(plan, _no_aligned_swap).visit_all(graph)
