@@ -7,7 +7,7 @@ import typer
 
 from graphfit.cli.device_options import Delegate, DeviceUrl, Strict, Timeout, ToolchainOptions
 from graphfit.cli.frame_options import DataPath, with_frame_options
-from graphfit.cli.options import Shapes
+from graphfit.cli.options import Dims, Shapes
 from graphfit.cli.status import emit
 from graphfit.errors import InputError, ToolchainError
 from graphfit.files import write_text
@@ -47,6 +47,7 @@ def command(
     ],
     target: Annotated[list[str], _several("TARGET", "A target, a profile's path, or cpu.", "--target", "-t")],
     shape: Shapes = None,
+    dim: Dims = None,
     data: DataPath = None,
     device: DeviceUrl = None,
     delegate: Delegate = None,
@@ -101,7 +102,7 @@ def command(
         result = bench(
             models,
             target,
-            shapes=shapes_from(shape),
+            shapes=shapes_from(shape, dim),
             data=data,
             frames=frames,
             device=device,

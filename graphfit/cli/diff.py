@@ -14,6 +14,7 @@ def command(
     new: Annotated[str, typer.Argument(help="The later export.")],
     target: options.Targets = None,
     shape: options.Shapes = None,
+    dim: options.Dims = None,
     form: options.Format = options.TextOrJson.TEXT,
     config: project_options.ConfigFile = None,
     no_config: project_options.NoConfig = False,
@@ -23,7 +24,7 @@ def command(
     from graphfit.report.diff import render
 
     chosen = project_options.config_from(config, no_config)
-    result = diff(old, new, target, shapes=shapes_from(shape), config=chosen)
+    result = diff(old, new, target, shapes=shapes_from(shape, dim), config=chosen)
     is_json = form is options.TextOrJson.JSON
     emit(json.dumps(result.to_dict()) if is_json else render(result, Terminal.of_stdout()))
     raise typer.Exit(int(result.is_worse))

@@ -35,6 +35,7 @@ def command(
     in_place: Annotated[bool, typer.Option("--in-place", help="Replace each model that gains.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Search and check, but write nothing.")] = False,
     shape: options.Shapes = None,
+    dim: options.Dims = None,
     approximate: Annotated[
         bool, typer.Option("--approximate", help="Allow rules that change results, up to --max-error.")
     ] = False,
@@ -95,7 +96,7 @@ def command(
                 job.file.source,
                 target,
                 output,
-                shapes=shapes_from(shape),
+                shapes=shapes_from(shape, dim),
                 approximate=approximate,
                 max_error=max_error,
                 data=data,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from graphfit.cli.options import TARGET_HELP, Format, Shapes, TextOrJson
+from graphfit.cli.options import TARGET_HELP, Dims, Format, Shapes, TextOrJson
 from graphfit.cli.status import emit
 from graphfit.shapes import shapes_from
 
@@ -18,6 +18,7 @@ def command(
         str | None, typer.Option("--target", "-t", help=f"{TARGET_HELP} Default: from the log.")
     ] = None,
     shape: Shapes = None,
+    dim: Dims = None,
     save_costs: Annotated[
         Path | None,
         typer.Option(metavar="PROFILE.toml", help="Write the measured crossing cost to this profile."),
@@ -28,6 +29,6 @@ def command(
     from graphfit.commands.inspect import inspect
     from graphfit.report.inspect import render_inspection
 
-    result = inspect(log, model, target=target, shapes=shapes_from(shape), save_costs=save_costs)
+    result = inspect(log, model, target=target, shapes=shapes_from(shape, dim), save_costs=save_costs)
     emit(json.dumps(result.to_dict(), indent=2) if format is TextOrJson.JSON else render_inspection(result))
     raise typer.Exit(0 if result.passed else 1)

@@ -11,6 +11,7 @@ def command(
     models: project_options.Models,
     target: options.Targets = None,
     shape: options.Shapes = None,
+    dim: options.Dims = None,
     form: Annotated[
         Form, typer.Option("--format", case_sensitive=False, help="The report's form.")
     ] = Form.TEXT,
@@ -37,6 +38,7 @@ def command(
         models,
         target,
         shape,
+        dim,
         form,
         output,
         verbose,

@@ -17,7 +17,7 @@ from graphfit.shapes import shapes_from
 if TYPE_CHECKING:
     from graphfit.linting.result import LintReport
 
-VALUED = {"--target": "target", "-t": "target", "--shape": "shape", "--format": "form"}
+VALUED = {"--target": "target", "-t": "target", "--shape": "shape", "--dim": "dim", "--format": "form"}
 SWITCHES = {"--no-config": {"config": False}, "--skip-lfs-pointers": {"skip_lfs_pointers": True}}
 
 
@@ -32,7 +32,7 @@ class Form(StrEnum):
 
 def everyday_arguments(words: Sequence[str]) -> dict[str, Any] | None:
     """The arguments of `run` for the commonest command lines. None for any other, which typer then reads."""
-    lists: dict[str, list[str]] = {"models": [], "target": [], "shape": [], "form": [Form.TEXT]}
+    lists: dict[str, list[str]] = {"models": [], "target": [], "shape": [], "dim": [], "form": [Form.TEXT]}
     switched: dict[str, Any] = {}
     remaining = iter(words)
     for word in remaining:
@@ -53,6 +53,7 @@ def run(
     models: list[str],
     target: list[str] | None,
     shape: list[str] | None,
+    dim: list[str] | None,
     form: Form,
     output: Path | None = None,
     verbose: bool = False,
@@ -64,7 +65,7 @@ def run(
 
     if output is not None and output.suffix.lower() in SUFFIXES:
         raise InputError(f"{output}: --output is for the report, and would overwrite a model")
-    report = lint(models, target, shapes=shapes_from(shape), picture=form is Form.HTML, **options)
+    report = lint(models, target, shapes=shapes_from(shape, dim), picture=form is Form.HTML, **options)
     for label, problems in (("skipped", report.skipped), ("error", report.errors)):
         for problem in problems:
             warn(f"{label}: {printable(problem.message)}")

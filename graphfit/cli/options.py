@@ -17,6 +17,14 @@ Target = Annotated[str, typer.Option("--target", "-t", help=TARGET_HELP)]
 Targets = Annotated[list[str] | None, typer.Option("--target", "-t", help=f"{TARGET_HELP} May be repeated.")]
 Shapes = Annotated[
     list[str] | None,
-    typer.Option("--shape", metavar="NAME=1x3x224x224", help="The shape of an input. May be repeated."),
+    typer.Option(
+        "--shape",
+        metavar="NAME=1x3x224x224",
+        help="The shape of an input; NAME may be a glob. May be repeated.",
+    ),
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=SIZE", help="A named size, in every input. May be repeated."),
 ]
 Format = Annotated[TextOrJson, typer.Option("--format", case_sensitive=False, help="The form of the result.")]

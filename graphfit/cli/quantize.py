@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from graphfit.cli.frame_options import DATA_HELP, with_frame_options
-from graphfit.cli.options import Format, Shapes, Target, TextOrJson
+from graphfit.cli.options import Dims, Format, Shapes, Target, TextOrJson
 from graphfit.cli.status import emit, warn
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.shapes import shapes_from
@@ -20,6 +20,7 @@ def command(
     data: Annotated[Path, typer.Option("--data", metavar="PATH", help=DATA_HELP)],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the quantised model.")],
     shape: Shapes = None,
+    dim: Dims = None,
     activations: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Another of the target's types, such as uint16.")
     ] = None,
@@ -45,7 +46,7 @@ def command(
         target,
         data,
         output,
-        shapes=shapes_from(shape),
+        shapes=shapes_from(shape, dim),
         frames=frames,
         activations=activations,
         calibration=calibration,

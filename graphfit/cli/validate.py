@@ -6,7 +6,7 @@ import typer
 
 from graphfit.cli.device_options import Delegate, DeviceUrl, Strict, Timeout, ToolchainOptions
 from graphfit.cli.frame_options import DataPath, with_frame_options
-from graphfit.cli.options import Format, Shapes, Target, TextOrJson
+from graphfit.cli.options import Dims, Format, Shapes, Target, TextOrJson
 from graphfit.cli.status import emit
 from graphfit.errors import ToolchainError
 from graphfit.preprocessing.frame_settings import FrameSettings
@@ -19,6 +19,7 @@ def command(
     fixed: Annotated[Path, typer.Argument(help="The model after `fix` or `quantize`.")],
     target: Target,
     shape: Shapes = None,
+    dim: Dims = None,
     data: DataPath = None,
     tail: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="The second part of a split model.")
@@ -57,7 +58,7 @@ def command(
         original,
         fixed,
         target,
-        shapes=shapes_from(shape),
+        shapes=shapes_from(shape, dim),
         data=data,
         frames=frames,
         tail=tail,

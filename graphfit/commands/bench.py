@@ -27,7 +27,7 @@ from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
 from graphfit.runtimes.worker.ort import LEVELS
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 from graphfit.validation.sources import models_on_disk, sized_like
 
 #: Each is a process that holds its model until the end.
@@ -47,6 +47,7 @@ def bench(
     target: StrPath | Sequence[StrPath],
     *,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     data: StrPath | None = None,
     frames: FrameSettings | None = None,
     device: str | None = None,
@@ -84,7 +85,7 @@ def bench(
     result = BenchResult(str(where))
     try:
         with ExitStack() as stack:
-            loaded = _load(models, shapes, stack)
+            loaded = _load(models, parse_shapes(shapes, dims), stack)
             entries = plan_entries(loaded, _listed(target), settings, where, delegate, options, baseline)
             if not 0 < len(entries) <= MOST_MEASUREMENTS:
                 raise InputError(

@@ -9,7 +9,7 @@ from graphfit.linting.difference import DiffResult, difference
 from graphfit.project.config import ConfigArgument, ConfigFinder
 from graphfit.project.job import Arguments, Job, Targets
 from graphfit.project.model_files import single
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 
 
 def diff(
@@ -18,11 +18,12 @@ def diff(
     target: Targets = None,
     *,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     config: ConfigArgument = True,
 ) -> DiffResult:
     """Compare the placement of two models, both under the configuration that applies to `new`."""
     file = single(new)
-    job = Job(file, ConfigFinder(config).config_for(file.path), Arguments(target, shapes))
+    job = Job(file, ConfigFinder(config).config_for(file.path), Arguments(target, parse_shapes(shapes, dims)))
     job.check_targets()
     before, after = load(old, job.shapes), load(new, job.shapes)
     if before.format != after.format:

@@ -15,6 +15,7 @@ from graphfit.fixing.interface.layout import PERMUTATION
 from graphfit.fixing.request import DEFAULT_MAX_ERROR, Interface, Request
 from graphfit.fixing.result import FixResult
 from graphfit.formats import ModelSource
+from graphfit.formats.inputs import concerning
 from graphfit.graph import Model
 from graphfit.linting.check import check_selection
 from graphfit.project.config import ConfigArgument, ConfigFinder
@@ -22,7 +23,7 @@ from graphfit.project.job import Arguments, Job, Targets
 from graphfit.project.model_files import single
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 
 if TYPE_CHECKING:
     from graphfit.preprocessing.frame_settings import FrameSettings
@@ -35,6 +36,7 @@ def fix(
     output: StrPath | None = None,
     *,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     approximate: bool = False,
     max_error: float = DEFAULT_MAX_ERROR,
     data: StrPath | None = None,
@@ -60,7 +62,9 @@ def fix(
     """
     file = single(model)
     job = Job(
-        file, ConfigFinder(config).config_for(file.path), Arguments(target, shapes, select, ignore, rules)
+        file,
+        ConfigFinder(config).config_for(file.path),
+        Arguments(target, parse_shapes(shapes, dims), select, ignore, rules),
     )
     job.check_targets()
     check_selection(job)
@@ -76,7 +80,6 @@ def fix(
         raise InputError(f"{file.name}: the interface of the models in a bundle cannot be changed")
 
     def make_request(loaded: Model) -> Request:
-        names = {"", *(tensor.name for tensor in loaded.graph.inputs)}
         return Request(
             profiles=job.profiles(loaded.format),
             rules=[
@@ -84,7 +87,7 @@ def fix(
                 for rule in job.rules
                 if rule.kind is Kind.EXACT or (approximate and rule.kind is Kind.APPROXIMATE)
             ],
-            shapes={name: s for name, s in job.shapes.items() if name in names or not file.is_bundle},
+            shapes=concerning(job.shapes, loaded.graph.inputs) if file.is_bundle else job.shapes,
             interface=interface,
             may_convert_opset=OPSET_CONVERSION in job.rule_names,
             max_error=max_error,

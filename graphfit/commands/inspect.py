@@ -10,7 +10,7 @@ from graphfit.inspecting.reading import read_evidence
 from graphfit.inspecting.result import InspectResult
 from graphfit.profiles.loader import target_names
 from graphfit.runtimes.targets import load_target
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 from graphfit.validation.prediction import predict
 
 
@@ -20,6 +20,7 @@ def inspect(
     *,
     target: StrPath | None = None,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     save_costs: StrPath | None = None,
 ) -> InspectResult:
     """With `model`, also set the log against the prediction for `target` (default: the one in the log).
@@ -28,7 +29,7 @@ def inspect(
     """
     evidence = read_evidence(Path(log))
     result = InspectResult(str(log), evidence)
-    loaded = None if model is None else load(model, shapes)
+    loaded = None if model is None else load(model, parse_shapes(shapes, dims))
     if loaded and evidence.format not in (None, loaded.format):
         raise InputError(f"{log} is from a run of {evidence.format}, and {model} is {loaded.format}")
     format = loaded.format if loaded else evidence.format or "onnx"

@@ -19,7 +19,7 @@ from graphfit.project.baseline import Baseline
 from graphfit.project.config import ConfigArgument
 from graphfit.project.job import Arguments, Job, NoTargetForFormat, Targets, plan_jobs
 from graphfit.project.model_files import FileProblem
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 
 if TYPE_CHECKING:
     from graphfit.rewrite.rule import Rule
@@ -30,6 +30,7 @@ def lint(
     target: Targets = None,
     *,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     select: Sequence[str] = (),
     ignore: Sequence[str] = (),
     rules: Sequence[StrPath | Rule] = (),
@@ -46,7 +47,10 @@ def lint(
     results for the HTML report.
     """
     jobs, skipped = plan_jobs(
-        models, config, Arguments(target, shapes, select, ignore, rules), skip_lfs_pointers
+        models,
+        config,
+        Arguments(target, parse_shapes(shapes, dims), select, ignore, rules),
+        skip_lfs_pointers,
     )
     baselines = _Baselines(baseline, update_baseline, jobs)
     loader = _Loader(has_several=len(jobs) > 1 or any(job.file.name.endswith(".task") for job in jobs))

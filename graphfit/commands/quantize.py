@@ -20,7 +20,7 @@ from graphfit.quantization.preparation import check_excluded, prepare
 from graphfit.quantization.quantizers import Quantizer
 from graphfit.quantization.result import QuantizeResult
 from graphfit.quantization.scheme import scheme_for
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 from graphfit.simulate import simulate
 from graphfit.validation import Feed, OutputError, Reference
 from graphfit.validation.metrics import dequantized
@@ -37,6 +37,7 @@ def quantize(
     output: StrPath,
     *,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     frames: FrameSettings | None = None,
     activations: str | None = None,
     calibration: str = "minmax",
@@ -46,7 +47,11 @@ def quantize(
     """Calibrate on `data` and write `output`. A model that does not run is never written."""
     if not -1 <= min_cosine <= 1:
         raise InputError(f"--min-cosine {min_cosine}: a cosine is from -1 to 1")
-    original, destination, frames = load(model, shapes), Path(output), frames or FrameSettings()
+    original, destination, frames = (
+        load(model, parse_shapes(shapes, dims)),
+        Path(output),
+        frames or FrameSettings(),
+    )
     profile = load_profile(target, original.format)
     scheme = scheme_for(profile, activations, calibration)
     _check_destination(destination, original)

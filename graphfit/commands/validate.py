@@ -8,11 +8,12 @@ from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.fixing.interface.pin import pin_inputs
 from graphfit.formats import ModelSource, name_of
+from graphfit.formats.inputs import concerning
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.rewrite.editor import Editor
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
-from graphfit.shapes import ShapeArguments
+from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 from graphfit.validation.checks import Request, validate_pair
 from graphfit.validation.gate import (
     DEFAULT_COSINE,
@@ -30,6 +31,7 @@ def validate(
     target: StrPath,
     *,
     shapes: ShapeArguments | None = None,
+    dims: DimArguments | None = None,
     data: StrPath | None = None,
     frames: FrameSettings | None = None,
     tail: "ModelSource | None" = None,
@@ -52,7 +54,7 @@ def validate(
     set or a threshold is given. `tail` and `pin` repeat what `fix` split off and pinned.
     """
     check_timeout(timeout)
-    where = parse_device(device)
+    where, sizes = parse_device(device), parse_shapes(shapes, dims)
     is_gated = approximate or (min_cosine, min_sqnr, min_top1) != (None, None, None)
     cosine = DEFAULT_COSINE if min_cosine is None else min_cosine
     thresholds = Thresholds(cosine, DEFAULT_SQNR_DB if min_sqnr is None else min_sqnr, min_top1, max_error)
@@ -67,22 +69,21 @@ def validate(
         results = []
         for member, old in olds.items():
             # In a bundle, a shape goes to the models that have that input.
-            names = {tensor.name for tensor in old.graph.inputs}
-            own = {name: shape for name, shape in (shapes or {}).items() if not member or name in names}
+            own = concerning(sizes, old.graph.inputs) if member else sizes
             pair = make_pair(old, news[member], own, second)
             if pin:
-                _pin_original(pair, pin)
+                _pin_original(pair, pin, own)
             lossy = is_gated or pair.was_quantized
             choose_feeds(pair, data, frames, lossy)
             results.append(validate_pair(pair, request, thresholds, lossy))
     return results[0] if "" in olds else ValidateResult.of_bundle(results)
 
 
-def _pin_original(pair: Pair, pins: Mapping[str, Any]) -> None:
+def _pin_original(pair: Pair, pins: Mapping[str, Any], shapes: ShapeArguments) -> None:
     frozen = {
         tensor.name: tensor.dims
         for tensor in pair.original.graph.inputs
-        if tensor.name in pair.original.frozen
+        if tensor.name in pair.original.frozen and tensor.is_static
     }
-    pair.pinned = reshaped(pair.original, frozen)
+    pair.pinned = reshaped(pair.original, {**shapes, **frozen})
     pair.restore = [change.original_feed for change in pin_inputs(Editor(pair.pinned), pins)]

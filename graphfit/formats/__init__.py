@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from graphfit.errors import InputError
 from graphfit.formats.recognise import is_tflite, refuse_other_formats
 from graphfit.graph import Model
-from graphfit.shapes import ShapeArguments, parse_shape
+from graphfit.shapes import ShapeArguments, parse_shapes
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -22,7 +22,7 @@ IN_MEMORY = "<memory>"
 
 def load(source: ModelSource, shapes: ShapeArguments | None = None, name: str | None = None) -> Model:
     """Read a model, set the input `shapes`, and infer the rest. Weights stay where they are."""
-    wanted = {key: parse_shape(shape, f"shape of '{key}'") for key, shape in (shapes or {}).items()}
+    wanted = parse_shapes(shapes)
     name = name or name_of(source)
     if isinstance(source, str | os.PathLike):
         return _read(map_file(Path(source), name), name, Path(source), wanted)

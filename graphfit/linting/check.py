@@ -10,6 +10,7 @@ from graphfit.linting.result import LintResult, result_of
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
 from graphfit.simulate import simulate
+from graphfit.wording import few_families
 
 
 def check(
@@ -29,7 +30,7 @@ def check(
         result = with_cures(result, simulation, lambda: job.rules)
     model.dialect.is_hurried = False
     if model.frozen:
-        note = SHAPES_ASSUMED.finding(f"the file leaves sizes of {', '.join(model.frozen)} dynamic")
+        note = SHAPES_ASSUMED.finding(f"the file leaves sizes of {few_families(model.frozen)} dynamic")
         result = with_findings(result, [*result.findings, note])
     for node, cause in list(model.misfits.items())[:1]:  # The later ones follow from the first.
         misfit = replace(INCONSISTENT_SHAPES.finding(cause), nodes=(node,))

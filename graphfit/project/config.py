@@ -9,7 +9,7 @@ from typing import Any
 from graphfit.errors import InputError, suggest
 from graphfit.files import StrPath, read_text, read_toml
 from graphfit.project.settings import SCHEMA, ConfigFile, Settings
-from graphfit.shapes import parse_shape
+from graphfit.shapes import parse_shape, parse_size
 from graphfit.tables import Table, inner_table
 
 FILE_NAME = "graphfit.toml"
@@ -118,6 +118,10 @@ def _read(path: Path) -> Config:
                 raise InputError(f"{path}: shapes.{name}: put quotes round an input's name that has a dot")
             given = shape if isinstance(shape, list) else str(shape)
             settings.shapes[name] = parse_shape(given, f"{path}: shapes.{name}")
+        for name, size in settings.dims.items():
+            if isinstance(size, dict):
+                raise InputError(f"{path}: dims.{name}: put quotes round a name that has a dot")
+            settings.dims[name] = parse_size(size, f"{path}: dims.{name}")
     return Config(path, file)
 
 

@@ -17,7 +17,7 @@ from graphfit.project.config import Config, ConfigArgument, ConfigFinder
 from graphfit.project.model_files import FileProblem, ModelFile, expand
 from graphfit.project.selection import Selection, split_commas
 from graphfit.project.settings import Settings
-from graphfit.shapes import ShapeArguments, parse_shape
+from graphfit.shapes import ShapeArguments, SharedDim, parse_shapes
 
 if TYPE_CHECKING:
     from graphfit.preprocessing.settings import Preprocessing
@@ -45,8 +45,7 @@ class Job:
     def __init__(self, file: ModelFile, config: Config, arguments: Arguments) -> None:
         self.file, self.config, self._arguments = file, config, arguments
         self.settings: Settings = config.settings_for(file.path)
-        given = (arguments.shapes or {}).items()
-        self.given_shapes = {name: parse_shape(shape, f"the shape of '{name}'") for name, shape in given}
+        self.given_shapes = parse_shapes(arguments.shapes)
         self.selection = Selection(
             split_commas(arguments.select or self.settings.select),
             [*split_commas(self.settings.ignore), *split_commas(arguments.ignore)],
@@ -54,7 +53,8 @@ class Job:
 
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
-        return {**self.settings.shapes, **self.given_shapes}
+        dims = {SharedDim(name): (size,) for name, size in self.settings.dims.items()}
+        return {**self.settings.shapes, **dims, **self.given_shapes}
 
     @cached_property
     def preprocessing(self) -> Preprocessing | None:

@@ -43,6 +43,7 @@ class Settings(ConfigTable):
 
     targets: list[str] = []
     shapes: dict[str, Any] = {}
+    dims: dict[str, Any] = {}
     select: list[str] = []
     ignore: list[str] = []
     allow_cpu: list[str] = []

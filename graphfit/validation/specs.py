@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphfit.formats.named_sizes import axis_names
 from graphfit.graph import Graph, Model, Node, Quantization, Shape, Tensor, Unknown
 
 #: Their first input's values come out unchanged.
@@ -68,7 +69,7 @@ class InputSpec:
 def input_specs(model: Model, graph: Graph | None = None) -> list[InputSpec]:
     graph = graph or model.graph
     sizing = _sizing_tensors(graph)
-    batch_names = {names[0] for tensor in graph.inputs if len(names := _axis_names(tensor)) > 1} - {""}
+    batch_names = {names[0] for tensor in graph.inputs if len(names := axis_names(tensor)) > 1} - {""}
     return [_spec(tensor, tensor in sizing, batch_names) for tensor in graph.inputs]
 
 
@@ -78,7 +79,7 @@ def _spec(tensor: Tensor, sets_size: bool, batch_names: set[str]) -> InputSpec:
         shape = shape if tensor.is_static else tensor.load().shape
     elif dtype is None and (declared := getattr(tensor.source, "type", None)) is not None:
         dtype, shape, is_sequence = _container_item(declared)
-    names, rank = _axis_names(tensor), len(shape or ())
+    names, rank = axis_names(tensor), len(shape or ())
     uses = list(_uses(tensor))
     limits = [limit for node, used in uses if (limit := _index_limit(node, used))]
     return InputSpec(
@@ -107,11 +108,6 @@ def _stored_shape(tensor: Tensor) -> tuple[int, ...] | None:
     from graphfit.formats.tflite import default_shape
 
     return default_shape(tensor)
-
-
-def _axis_names(tensor: Tensor) -> list[str]:
-    declared = getattr(getattr(tensor.source, "type", None), "tensor_type", None)
-    return [dim.dim_param for dim in declared.shape.dim] if declared else []
 
 
 def _container_item(declared: Any) -> tuple[np.dtype[Any] | None, Shape | None, bool]:

@@ -16,7 +16,7 @@ from graphfit.formats.onnx.skim import without_weights
 from graphfit.formats.onnx.weights import Weights
 from graphfit.graph import Model
 from graphfit.graph.order import CycleError
-from graphfit.shapes import format_shape
+from graphfit.shapes import as_flags
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -60,8 +60,7 @@ def read_model(proto: ModelProto, weights: Weights, name: str, path: Path | None
     if frozen and misfits:
         anyway = read_model(proto, weights, name, path, {}).misfits
         for cause in (cause for node, cause in misfits.items() if node not in anyway):
-            given = " ".join(f"{tensor.name}={format_shape(shape)}" for tensor, shape in frozen.items())
-            raise InputError(f"{name}: --shape {given} does not fit: {cause}")
+            raise InputError(f"{name}: {as_flags(shapes)} does not fit: {cause}")
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     if not all(isinstance(text, str) for entry in metadata.items() for text in entry):
         raise InputError(f"{name}: invalid model: its metadata is not UTF-8 text")

@@ -8,7 +8,7 @@ from graphfit.formats.tflite.dialect import TfliteDialect
 from graphfit.formats.tflite.operators import CUSTOM
 from graphfit.formats.tflite.shapes import output_shapes
 from graphfit.formats.tflite.source import signatures
-from graphfit.graph import Graph, Model, Tensor
+from graphfit.graph import Graph, Model, Shape, Tensor
 
 
 def freeze_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> set[Tensor]:
@@ -21,15 +21,15 @@ def freeze_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> set[Te
     for graph, signature in signatures(model):
         for alias, name in signature.inputs:
             aliases.setdefault(alias, []).extend(tensor for tensor in graph.inputs if tensor.name == name)
-    changed: dict[Tensor, tuple[int, ...]] = {}
-    for name, shape in shapes.items():
+    changed: dict[Tensor, Shape] = {}
+    for name, shape in sorted(shapes.items(), key=lambda item: item[0] in named or item[0] in aliases):
         for tensor in named.get(name) or aliases.get(name) or ():
             changed |= frozen_shapes(model.name, [tensor], {tensor.name: shape})
         if not named.get(name) and not aliases.get(name):
             inputs = [t for graph in model.graphs for t in graph.inputs] if name else model.graph.inputs
             changed |= frozen_shapes(model.name, inputs, {name: shape})
     for tensor, shape in changed.items():
-        if max(shape, default=0) >= 2**31:
+        if any(size and size >= 2**31 for size in shape):
             raise InputError(f"{model.name}: --shape for {tensor.name} has a size beyond TFLite's 32 bits")
         tensor.shape = shape
         model.frozen.append(tensor.name)

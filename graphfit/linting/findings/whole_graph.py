@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphfit.formats.named_sizes import how_to_size
 from graphfit.linting.finding import Detected, detector
 from graphfit.simulate.simulation import Simulation
 from graphfit.wording import counted
@@ -36,17 +37,14 @@ def dynamic_input(simulation: Simulation) -> Detected:
     """An input has a dynamic size, and the target needs static shapes.
 
     Every node that the size reaches is refused, along with the shape arithmetic that would otherwise be
-    folded away. Give the sizes with `--shape NAME=1x3x224x224`; `graphfit fix` writes them into the model.
+    folded away. Give a named size with `--dim batch_size=1`, or a shape with `--shape x=1x3x224x224`.
+    `graphfit fix` writes them into the model.
     """
     inputs = [tensor for tensor in simulation.model.graph.inputs if not tensor.is_static]
     nodes = [node for each in simulation.blockers if each.refusal.is_dynamic_shape for node in each.nodes]
     if inputs and nodes:
-        shapes = ", ".join(
-            f"{tensor.name}={'x'.join(str(size or '?') for size in tensor.shape or [None])}"
-            for tensor in inputs
-        )
         blocked = f"{simulation.profile.name} refuses {counted(len(nodes), 'node')}"
-        yield f"dynamic input shapes ({shapes}): {blocked}; set the sizes with --shape", nodes
+        yield f"dynamic input shapes: {blocked}; set the sizes with {how_to_size(inputs)}", nodes
 
 
 @detector("GF204", "error")
