@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import TypeProto
 
 from graphfit.formats.onnx.errors import Invalid
+from graphfit.formats.onnx.state import OnnxState
 from graphfit.formats.onnx.types import common
-from graphfit.graph import Graph, Node, Shape, Tensor, Unknown
-
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
-
-Facts = tuple[np.dtype[Any] | None, Shape | None, TypeProto | None]
+from graphfit.graph import Graph, Node, Tensor, Unknown
 
 
-def infer(node: Node, dialect: OnnxDialect) -> None:
+def infer(node: Node, dialect: OnnxState) -> None:
     try:
         if dialect.is_function_call(node):
             _take_results(node, dialect.call(node), dialect)
@@ -44,7 +38,7 @@ def taken_branch(node: Node) -> Graph | None:
     return None if condition is None else node.subgraphs["then_branch" if condition else "else_branch"]
 
 
-def copy_facts(source: Tensor, target: Tensor, dialect: OnnxDialect) -> None:
+def copy_facts(source: Tensor, target: Tensor, dialect: OnnxState) -> None:
     target.dtype, target.shape = source.dtype or target.dtype, source.shape
     if source in dialect.container_types:
         dialect.container_types[target] = dialect.container_types[source]
@@ -57,7 +51,7 @@ def _infer_graph(graph: Graph) -> None:
         graph.dialect.infer(node)
 
 
-def _take_results(node: Node, body: Graph, dialect: OnnxDialect) -> None:
+def _take_results(node: Node, body: Graph, dialect: OnnxState) -> None:
     for output, result in zip(node.outputs, body.outputs, strict=False):
         copy_facts(result, output, dialect)
     if all(result.is_constant and result.value is not None for result in body.outputs):
@@ -65,7 +59,7 @@ def _take_results(node: Node, body: Graph, dialect: OnnxDialect) -> None:
             output.is_constant, output.value = True, result.value
 
 
-def _infer_if(node: Node, dialect: OnnxDialect) -> None:
+def _infer_if(node: Node, dialect: OnnxState) -> None:
     branches = node.subgraphs["then_branch"], node.subgraphs["else_branch"]
     for branch in branches:
         _infer_graph(branch)
@@ -76,7 +70,7 @@ def _infer_if(node: Node, dialect: OnnxDialect) -> None:
         _take_results(node, taken, dialect)
 
 
-def _infer_loop(node: Node, dialect: OnnxDialect) -> None:
+def _infer_loop(node: Node, dialect: OnnxState) -> None:
     body, initial = node.subgraphs["body"], node.inputs[2:]
     counter, going, *state = body.inputs
     counter.dtype, going.dtype = np.dtype(np.int64), np.dtype(np.bool_)
@@ -85,7 +79,7 @@ def _infer_loop(node: Node, dialect: OnnxDialect) -> None:
         output.dtype, output.shape = step.dtype, None if step.shape is None else (None, *step.shape)
 
 
-def _infer_scan(node: Node, dialect: OnnxDialect) -> None:
+def _infer_scan(node: Node, dialect: OnnxState) -> None:
     body = node.subgraphs["body"]
     carried = len(node.inputs) - node.attrs["num_scan_inputs"]
     axes = node.attrs.get("scan_input_axes") or [0] * (len(node.inputs) - carried)
@@ -112,7 +106,7 @@ def _settle_state(
     state: Sequence[Tensor],
     updated: Sequence[Tensor],
     results: Sequence[Tensor],
-    dialect: OnnxDialect,
+    dialect: OnnxState,
 ) -> None:
     """Give the carried values the shapes that hold in every iteration."""
     # Each retry repeats the nested loops too, so deep ones start from the shape that always holds.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import ModelProto, helper, numpy_helper
@@ -12,10 +11,8 @@ from graphfit.errors import first_line
 from graphfit.formats.onnx.child import transformed
 from graphfit.formats.onnx.errors import Misfit
 from graphfit.formats.onnx.kernels import KERNELS
+from graphfit.formats.onnx.state import OnnxState
 from graphfit.graph import Array, Node, Unknown
-
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
 
 SMALL_ELEMENTS = 1024
 LARGEST_BYTES = 2**28
@@ -25,7 +22,7 @@ RUNTIME_ONLY = frozenset({"Resize", "Upsample", "GridSample", "RoiAlign", "NonMa
 SLOW_IN_REFERENCE = ("Conv", "Pool", "Scatter", "GatherND", "Col2Im", "DFT", "STFT", "LSTM", "GRU", "RNN")
 
 
-def evaluate(node: Node, dialect: OnnxDialect) -> list[Array]:
+def evaluate(node: Node, dialect: OnnxState) -> list[Array]:
     if sum(output.nbytes for output in node.outputs if output) > LARGEST_BYTES:
         raise Unknown(f"{node.name} would expand to more than {LARGEST_BYTES >> 20} MB")
     if (result := with_numpy(node)) is not None:
@@ -60,7 +57,7 @@ def with_numpy(node: Node) -> Array | None:
         raise Misfit(f"{node.op} node '{node.name}': {first_line(error)}") from error
 
 
-def with_reference(node: Node, dialect: OnnxDialect) -> list[Array] | None:
+def with_reference(node: Node, dialect: OnnxState) -> list[Array] | None:
     if node.op in RUNTIME_ONLY:
         return None
     from onnx.reference import ReferenceEvaluator
@@ -78,7 +75,7 @@ def with_reference(node: Node, dialect: OnnxDialect) -> list[Array] | None:
         return None
 
 
-def _with_onnxsim(node: Node, dialect: OnnxDialect) -> list[Array] | None:
+def _with_onnxsim(node: Node, dialect: OnnxState) -> list[Array] | None:
     model = _as_model(node, dialect)
     # Its optimiser stays off: that adds operators without asking the profile.
     result = transformed(model, "onnxsim", "onnxsim.simplify(model, perform_optimization=False)[0]")
@@ -91,7 +88,7 @@ def _with_onnxsim(node: Node, dialect: OnnxDialect) -> list[Array] | None:
     return [numpy_helper.to_array(folded[name]) if name else np.empty(0) for name in names]
 
 
-def _as_model(node: Node, dialect: OnnxDialect) -> ModelProto:
+def _as_model(node: Node, dialect: OnnxState) -> ModelProto:
     proto = dialect.standalone(node)
     inputs = zip(proto.input, node.inputs, strict=True)
     outputs = zip(proto.output, node.outputs, strict=True)

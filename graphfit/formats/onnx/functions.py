@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, ValueInfoProto
 
@@ -11,14 +10,12 @@ from graphfit.formats.onnx.control_flow import copy_facts
 from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.reader import read_body
 from graphfit.formats.onnx.schemas import Operator
+from graphfit.formats.onnx.state import OnnxState
 from graphfit.graph import Graph, Node
-
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
 
 
 def instantiate(
-    function: FunctionProto, call: Node, dialect: OnnxDialect, defaults: Iterable[AttributeProto] = ()
+    function: FunctionProto, call: Node, dialect: OnnxState, defaults: Iterable[AttributeProto] = ()
 ) -> Graph:
     if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
         raise Invalid(f"node '{call.name}' does not match function {function.name}")
@@ -41,7 +38,7 @@ def instantiate(
     return body
 
 
-def standard_definition(call: Node, known: Operator, dialect: OnnxDialect) -> Graph | None:
+def standard_definition(call: Node, known: Operator, dialect: OnnxState) -> Graph | None:
     schema = known.schema
     fixed = [version for version in schema.function_opset_versions if version <= dialect.opset]
     varying = [v for v in schema.context_dependent_function_opset_versions if v <= dialect.opset]

@@ -6,7 +6,6 @@ Carrying small values along is what lets shapes pass through Shape, Gather and C
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from onnx import ValueInfoProto, checker, numpy_helper, shape_inference
@@ -18,12 +17,10 @@ from graphfit.formats.onnx.evaluation import SMALL_ELEMENTS, with_numpy, with_re
 from graphfit.formats.onnx.extra_shapes import check_sizes, infer_without_schema
 from graphfit.formats.onnx.kernels import BOUNDED, KERNELS
 from graphfit.formats.onnx.schemas import Operator
+from graphfit.formats.onnx.state import Facts, OnnxState
 from graphfit.formats.onnx.types import is_container, read_type, type_proto
 from graphfit.graph import Array, Node, Tensor, Unknown
 from graphfit.graph.tensor import completed
-
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
 
 RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -36,7 +33,7 @@ SHAPED_BY_FLOATS = frozenset({"Resize", "Upsample", "Range", "OneHot"})
 SHAPED_BY_DATA = frozenset({"NonZero", "Compress", "Unique"})
 
 
-def infer(node: Node, dialect: OnnxDialect) -> None:
+def infer(node: Node, dialect: OnnxState) -> None:
     before = [(output.dtype, output.shape) for output in node.outputs]
     for output in node.outputs:
         output.dtype, output.shape, output.is_constant, output.value = None, None, False, None
@@ -57,7 +54,7 @@ def infer(node: Node, dialect: OnnxDialect) -> None:
         output.is_constant &= output.dtype is not None and output.is_static
 
 
-def _complete_from_declaration(tensor: Tensor, dialect: OnnxDialect) -> None:
+def _complete_from_declaration(tensor: Tensor, dialect: OnnxState) -> None:
     if not isinstance(tensor.source, ValueInfoProto):
         return
     if is_container(tensor.source.type):
@@ -70,7 +67,7 @@ def _complete_from_declaration(tensor: Tensor, dialect: OnnxDialect) -> None:
         tensor.shape = completed(tensor.shape, shape)
 
 
-def _infer(node: Node, dialect: OnnxDialect) -> None:
+def _infer(node: Node, dialect: OnnxState) -> None:
     known = dialect.operator(node.op)
     if known is not None:
         _check_arity(node, known)
@@ -135,7 +132,7 @@ def _set_value(tensor: Tensor, value: Array) -> None:
     tensor.dtype, tensor.shape, tensor.is_constant, tensor.value = value.dtype, value.shape, True, value
 
 
-def _infer_constness(node: Node, dialect: OnnxDialect) -> None:
+def _infer_constness(node: Node, dialect: OnnxState) -> None:
     if node.op in NEVER_CONSTANT or not all(tensor.is_constant for tensor in node.inputs if tensor.name):
         return
     outputs = [output for output in node.outputs if output]
@@ -152,7 +149,7 @@ def _infer_constness(node: Node, dialect: OnnxDialect) -> None:
         _set_value(output, result)
 
 
-def _infer_by_schema(node: Node, known: Operator, dialect: OnnxDialect) -> None:
+def _infer_by_schema(node: Node, known: Operator, dialect: OnnxState) -> None:
     if any(t.name and t.dtype is None and t not in dialect.container_types for t in node.inputs):
         return
     values = [_shaping_value(node, tensor) for tensor in node.inputs]
@@ -181,9 +178,7 @@ def _shaping_value(node: Node, tensor: Tensor) -> Array | None:
     return small_value(tensor) if tensor.dtype.kind in "iu" or node.op in SHAPED_BY_FLOATS else None
 
 
-def _ask_onnx(
-    node: Node, known: Operator, values: list[Array | None], dialect: OnnxDialect
-) -> list[control_flow.Facts]:
+def _ask_onnx(node: Node, known: Operator, values: list[Array | None], dialect: OnnxState) -> list[Facts]:
     proto = dialect.standalone(node)
     names = proto.input
     types = {name: dialect.type_of(tensor) for name, tensor in zip(names, node.inputs, strict=True) if name}

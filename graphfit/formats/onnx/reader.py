@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.schemas import STANDARD_DOMAINS, plain_value, qualified
+from graphfit.formats.onnx.state import OnnxState
 from graphfit.formats.onnx.types import is_container, numpy_type, read_type
 from graphfit.graph import Graph, Node, Tensor
-
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
 
 DEEPEST_NESTING = 16
 MOST_NODES = 2_000_000
@@ -24,17 +22,17 @@ HIGHEST_RANK = 32
 LITERAL_TYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
-def read_graph(proto: GraphProto, dialect: OnnxDialect) -> Graph:
+def read_graph(proto: GraphProto, dialect: OnnxState) -> Graph:
     return _Reader(proto, dialect, None).read()
 
 
-def read_body(proto: GraphProto, dialect: OnnxDialect) -> Graph:
+def read_body(proto: GraphProto, dialect: OnnxState) -> Graph:
     """A function's body, whose outputs need a node each, as a subgraph's do."""
     return _Reader(proto, dialect, None, is_main=False).read()
 
 
 class _Reader:
-    def __init__(self, proto: GraphProto, dialect: OnnxDialect, outer: _Reader | None, is_main: bool = True):
+    def __init__(self, proto: GraphProto, dialect: OnnxState, outer: _Reader | None, is_main: bool = True):
         self.proto, self.dialect, self.is_main = proto, dialect, is_main and outer is None
         self.graph: Graph = Graph(proto.name, dialect, outer.graph if outer else None)
         self.graph.source = proto

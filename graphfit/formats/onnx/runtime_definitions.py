@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from onnx import FunctionProto, ModelProto, helper
 
 from graphfit.formats.onnx.child import transformed
 from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.functions import instantiate
+from graphfit.formats.onnx.state import OnnxState
 from graphfit.graph import Graph, Node
-
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
 
 # It shows its definitions only in the models that it saves.
 EXPAND = """
@@ -28,7 +25,7 @@ def expanded(model):
 """
 
 
-def runtime_definition(call: Node, dialect: OnnxDialect) -> Graph | None:
+def runtime_definition(call: Node, dialect: OnnxState) -> Graph | None:
     """None if the runtime does not expand the node."""
     proto = dialect.standalone(call)
     inputs = zip(proto.input, call.inputs, strict=True)

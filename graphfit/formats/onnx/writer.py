@@ -4,29 +4,27 @@ from __future__ import annotations
 
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
 
+from graphfit.formats.onnx.state import OnnxState
 from graphfit.formats.onnx.storage import Storage
 from graphfit.formats.onnx.surgery import export_node
 from graphfit.formats.onnx.types import read_type
 from graphfit.graph import Graph, Model, Node, Tensor
 
-if TYPE_CHECKING:
-    from graphfit.formats.onnx.dialect import OnnxDialect
-
 Record = TypeVar("Record", bound=Message)
 GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 
 
-def write_model(model: Model, dialect: OnnxDialect, path: Path) -> list[Path]:
+def write_model(model: Model, dialect: OnnxState, path: Path) -> list[Path]:
     storage = Storage(dialect.weights)
     return storage.save(to_proto(model, dialect, storage), path, model.reserved_names)
 
 
-def to_proto(model: Model, dialect: OnnxDialect, storage: Storage) -> ModelProto:
+def to_proto(model: Model, dialect: OnnxState, storage: Storage) -> ModelProto:
     """The model as it now stands. Large tensors are references, for `storage` to resolve."""
     proto: ModelProto = _copy_without(model.source, ("graph", "metadata_props"))
     # IR 4 is the first in which a weight need not be an input too.
@@ -46,7 +44,7 @@ def _copy_without(record: Record, skipped: tuple[str, ...]) -> Record:
 
 
 class _GraphWriter:
-    def __init__(self, model: Model, dialect: OnnxDialect, storage: Storage) -> None:
+    def __init__(self, model: Model, dialect: OnnxState, storage: Storage) -> None:
         self.dialect, self.storage, self.is_frozen = dialect, storage, bool(model.frozen)
         self.stored: dict[Graph, dict[Tensor, None]] = defaultdict(dict)
         used = (tensor for node in model.walk() for tensor in node.inputs)

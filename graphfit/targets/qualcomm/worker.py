@@ -1,0 +1,67 @@
+"""Qualcomm's provider for ONNX Runtime, and its compiler plug-in for LiteRT."""
+
+from __future__ import annotations
+
+from graphfit.runtimes.worker.ort import OrtSession
+import os
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from graphfit.runtimes.worker.base import Session, package_version
+
+
+class QnnSession(OrtSession):
+    plugin = "onnxruntime_qnn"
+
+    @classmethod
+    def plugin_versions(cls, plugin: str) -> dict[str, str]:
+        sdk = import_module(f"{plugin}.build_and_package_info").qnn_version
+        return {**super().plugin_versions(plugin), "qnn": sdk}
+
+    def provider_options(self, given: dict[str, str], plugin: Any) -> dict[str, str]:
+        if "backend_path" in given or "backend_type" in given:
+            return given
+        return {**given, **({"backend_path": plugin.get_qnn_htp_path()} if plugin else {"backend_type": "htp"})}
+
+
+class QualcommSession(Session):
+    @classmethod
+    def versions(cls, options: dict[str, str]) -> dict[str, str]:
+        libraries = Path(os.environ.get("QAIRT_LIB_PATH", ""))
+        if not (libraries / "libQnnHtp.so").is_file():
+            raise ImportError("Qualcomm's libraries (libQnnHtp.so) were not found")
+        found = package_version("ai-edge-litert")
+        # Otherwise the plug-in aborts on every model, which would pass for a refusal.
+        release = tuple(int(part) for part in found["ai-edge-litert"].split(".")[:2])
+        if release >= (2, 3) and not (libraries / "libQnnLpai.so").is_file():
+            raise ImportError(f"LiteRT {found['ai-edge-litert']} needs libQnnLpai.so, which was not found")
+        return found
+
+    def verdict(self) -> dict[str, Any]:
+        package = Path(str(import_module("ai_edge_litert").__file__)).parent
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            result = Path(folder, "compiled.tflite").resolve()
+            flags = {
+                # "partition" gives the same verdict without compiling, and so misses a failing compile.
+                "cmd": self.options.get("stage", "apply"),
+                "model": self.model,
+                "o": result,
+                "err": "--",
+                "soc_manufacturer": "Qualcomm",
+                "soc_model": self.options.get("soc_model", "SM8650"),
+                "libs": package / "vendors" / "qualcomm" / "compiler",
+            }
+            command = [
+                str(package / "tools" / "apply_plugin_main"),
+                *(f"--{k}={v}" for k, v in flags.items()),
+            ]
+            status = subprocess.call(
+                command, env={**os.environ, "LD_LIBRARY_PATH": os.environ["QAIRT_LIB_PATH"]}
+            )
+            if status:
+                raise RuntimeError(f"Qualcomm's compiler plug-in ended with status {status}")
+            return {"compiled": result.read_bytes(), "marker": "DISPATCH_OP"}
