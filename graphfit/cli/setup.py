@@ -11,14 +11,14 @@ from graphfit.cli.status import emit
 def command(
     name: Annotated[
         str | None,
-        typer.Argument(help="rknn, litert-qualcomm, webgpu or ai-edge-quantizer. None: list them."),
+        typer.Argument(help="The toolchain. Without one, they are listed."),
     ] = None,
     python: Annotated[
         Path | None, typer.Option(help="Record this interpreter or environment instead of building one.")
     ] = None,
     driver: Annotated[
         Path | None,
-        typer.Option(help="For webgpu: record this Vulkan driver manifest instead of installing."),
+        typer.Option(help="Record this Vulkan driver manifest instead of installing."),
     ] = None,
     format: Format = TextOrJson.TEXT,
 ) -> None:

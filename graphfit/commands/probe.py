@@ -22,6 +22,7 @@ from graphfit.profiles import Profile, load_profile
 from graphfit.profiles.loader import profile_folder
 from graphfit.profiles.schema import Toolchain
 from graphfit.runtimes import open_toolchain
+from graphfit.runtimes.targets import options_of
 
 PROVIDER_SUFFIX = "ExecutionProvider"
 
@@ -61,7 +62,10 @@ def probe(
     own = {**base.toolchain.options, **(options or {})}
 
     with open_toolchain(
-        base.toolchain.adapter, {**plan.options, **own}, device, timeout=plan.timeout
+        base.toolchain.adapter,
+        {**plan.options, **options_of(base.toolchain), **(options or {})},
+        device,
+        timeout=plan.timeout,
     ) as real:
         identity = [real.name, real.options, real.versions, str(real.device)]
         journal = Journal(Path(cache) if cache else default_folder(), identity, fresh)
@@ -74,6 +78,8 @@ def probe(
     settings = {"schema": 1, **link(base.path)} if variant else _settings(base)
     settings |= {"format": base.format, "evidence": {"kind": "measured", "tool": tool}}
     settings["toolchain"] = {"adapter": real.name, "version": tool} | ({"options": own} if own else {})
+    if base.toolchain.command:
+        settings["toolchain"] |= {"command": base.toolchain.command, "folder": base.toolchain.folder}
     known = list(measured_findings(base, tool))
     carried = [finding for finding in known if ops and finding.op not in chosen]
     listed = list(additions(findings, known)) if variant else findings + carried

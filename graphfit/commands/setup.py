@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from graphfit.errors import InputError, ToolchainError, first_line, suggest
-from graphfit.files import StrPath, read_json
-from graphfit.formats.tflite.builder import ModelBuilder
+from graphfit.files import StrPath
 from graphfit.runtimes import MissingToolchainError, Toolchain, settings
-from graphfit.runtimes.environments import RECIPES, build
+from graphfit.runtimes.adapters import adapters, environments
+from graphfit.runtimes.environments import Environment
 
 
 @dataclass(frozen=True)
-class Environment:
+class EnvironmentState:
     name: str
     purpose: str
     #: The interpreter, or the Vulkan driver's manifest. None if nothing is recorded.
@@ -28,7 +28,7 @@ class Environment:
 @dataclass(frozen=True)
 class SetupResult:
     settings_file: str
-    environments: tuple[Environment, ...]
+    environments: tuple[EnvironmentState, ...]
 
     def to_dict(self) -> dict[str, Any]:
         listed = [asdict(each) for each in self.environments]
@@ -39,69 +39,46 @@ def setup(
     name: str | None = None, *, python: StrPath | None = None, driver: StrPath | None = None
 ) -> SetupResult:
     """Install the toolchain `name`, or record an existing `python` or Vulkan `driver`. No name lists them."""
+    known, file = environments(), str(settings.settings_file())
+    offered = {"python": python, "driver": driver}
     if name is None:
         if python or driver:
-            raise InputError(f"name the toolchain to set up: {', '.join(RECIPES)}")
-        return SetupResult(
-            str(settings.settings_file()), tuple(_state(each, settings.locate(each)) for each in RECIPES)
-        )
-    if name not in RECIPES:
-        raise InputError(
-            f"cannot set up '{name}'; the choices are {', '.join(RECIPES)}{suggest(name, RECIPES)}"
-        )
-    is_driver = RECIPES[name].installs is None
-    if python if is_driver else driver:
-        raise InputError(f"{name} takes {'--driver' if is_driver else '--python'}")
-    given = driver or python
-    # Not resolved: a virtual environment's interpreter is a link, and only works under its own name.
-    location = Path(
-        os.path.abspath(_existing(given, is_driver) if given else build(name, settings.home() / name))
+            raise InputError(f"name the toolchain to set up: {', '.join(known)}")
+        return SetupResult(file, tuple(_state(each, each.locate()) for each in known.values()))
+    if name not in known:
+        raise InputError(f"cannot set up '{name}'; the choices are {', '.join(known)}{suggest(name, known)}")
+    environment = known[name]
+    given = offered.pop(environment.option)
+    if any(offered.values()):
+        raise InputError(f"{name} takes --{environment.option}")
+    found = (
+        environment.existing(Path(given).expanduser()) if given else environment.build(settings.home() / name)
     )
-    state = _state(name, str(location))
+    # Not resolved: a virtual environment's interpreter is a link, and only works under its own name.
+    location = Path(os.path.abspath(found))
+    state = _state(environment, str(location))
     if state.problem:
         raise ToolchainError(f"{location}: {state.problem}")
     settings.record(name, location)
-    return SetupResult(str(settings.settings_file()), (state,))
+    return SetupResult(file, (state,))
 
 
-def _existing(given: StrPath, is_driver: bool) -> Path:
-    path = Path(given).expanduser()
-    if is_driver:
-        manifest = read_json(path)
-        if not isinstance(manifest, dict) or "ICD" not in manifest:
-            raise InputError(f"{path}: not the manifest of a Vulkan driver")
-        return path
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
-    if found is None:
-        raise InputError(f"{path}: no Python interpreter there")
-    return Path(found)
-
-
-def _state(name: str, location: str | None) -> Environment:
-    recipe = RECIPES[name]
+def _state(environment: Environment, location: str | None) -> EnvironmentState:
+    name = environment.name
+    adapter = next((each for each in adapters().values() if each.environment is environment), None)
     try:
         if location is None or not Path(shutil.which(location) or location).exists():
             raise MissingToolchainError(f"not set up; run `graphfit setup {name}`")
-        if recipe.adapter is None:
+        if adapter is None:
             versions = _package_version(location, name)
         else:
-            with Toolchain(recipe.adapter, location=location) as toolchain:
+            with Toolchain(adapter.name, location=location) as toolchain:
                 versions = toolchain.versions
-                if recipe.installs is None:
-                    _try_driver(toolchain)
+                # Not `place`: a cached verdict would pass for any driver.
+                environment.prove(lambda model: toolchain.run(model, []).placement)
     except ToolchainError as error:
-        return Environment(name, recipe.purpose, location, {}, str(error))
-    return Environment(name, recipe.purpose, location, versions, None)
-
-
-def _try_driver(toolchain: Toolchain) -> None:
-    """A driver is loaded only when a model is compiled."""
-    builder = ModelBuilder()
-    data = builder.input("x", (1, 4, 4, 4), "float32")
-    # Not `place`: a cached verdict would pass for any driver.
-    placement = toolchain.run(builder.to_bytes(builder.op("RELU", data)), []).placement
-    if not placement.partitions:
-        raise MissingToolchainError(f"the driver compiles nothing: {placement.error or 'it takes no node'}")
+        return EnvironmentState(name, environment.purpose, location, {}, str(error))
+    return EnvironmentState(name, environment.purpose, location, versions, None)
 
 
 def _package_version(python: str, package: str) -> dict[str, str]:

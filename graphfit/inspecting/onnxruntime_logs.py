@@ -61,7 +61,7 @@ def read_log(text: str) -> Evidence | None:
 
 
 def _read_placement(evidence: Evidence, placed: list[tuple[str, list[tuple[str, str]]]], text: str) -> None:
-    reasons = logs.qnn_refusals(text)
+    reasons = logs.refusals(text)
     counts = [int(count) for count in re.findall(r"placed on \[\w+\]\. Number of nodes: (\d+)", text)][
         -len(placed) :
     ]

@@ -9,15 +9,11 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from graphfit.errors import InputError, first_line
-from graphfit.inspecting import onnxruntime_logs, tflite_logs, traces, vendor_logs
+from graphfit.inspecting import readers, traces
 from graphfit.inspecting.perfetto_trace import read_perfetto
 from graphfit.inspecting.record import Evidence
 from graphfit.runtimes.logs import plain
 
-KINDS = (
-    "an ONNX Runtime verbose log or profile, logcat with NNAPI lines, a TFLite delegate or Vela log, "
-    "an RKNN layer table, or a Perfetto trace"
-)
 GZIP, GZIP_WINDOW = b"\x1f\x8b", 31
 LARGEST = 2**30
 #: No runtime prints longer lines that matter, and the patterns would be slow on them.
@@ -43,7 +39,8 @@ def read_evidence(path: Path) -> Evidence:
             if b":onnxruntime:" in data
             else ""
         )
-        raise InputError(f"{path}: found no placement or times; graphfit reads {KINDS}{hint}")
+        kinds = f"{', '.join(readers.kinds())}, or a Perfetto trace"
+        raise InputError(f"{path}: found no placement or times; graphfit reads {kinds}{hint}")
     return evidence
 
 
@@ -103,26 +100,4 @@ def _text(text: str, path: Path) -> Evidence | None:
 
 def _log(text: str) -> Evidence | None:
     short = "\n".join(line[:LONGEST_LINE].rstrip() for line in plain(text).split("\n") if line.strip())
-    text = LINE_PREFIX.sub("", short) + "\n"
-    readers = (vendor_logs.read_rknn, tflite_logs.read_vela, onnxruntime_logs.read_log, tflite_logs.read_log)
-    runtime, nnapi = next(filter(None, (read(text) for read in readers)), None), vendor_logs.read_nnapi(text)
-    return _behind_nnapi(runtime, nnapi) if runtime and nnapi else runtime or nnapi
-
-
-def _behind_nnapi(runtime: Evidence, nnapi: Evidence) -> Evidence:
-    """The runtime says what it gave to NNAPI, and NNAPI where that really went."""
-    notes = [*runtime.notes, *nnapi.notes]
-    if runtime.partitions is not None:
-        notes.insert(
-            0, f"the runtime gave NNAPI {runtime.partitions} partition{'s' * (runtime.partitions != 1)}"
-        )
-    return replace(
-        nnapi,
-        format=runtime.format,
-        # NNAPI's lines do not show where one of the runtime's partitions ends and the next begins.
-        partitions=nnapi.partitions and max(nnapi.partitions, runtime.partitions or 0),
-        cpu=runtime.cpu,
-        cpu_count=(runtime.cpu_count or 0) + (nnapi.cpu_count or 0),
-        timers=runtime.timers,
-        notes=notes,
-    )
+    return readers.read_log(LINE_PREFIX.sub("", short) + "\n")

@@ -99,7 +99,7 @@ def _gpu(text: str, evidence: Evidence) -> bool:
             0 if split[1] == "No" else int(split[1]),
             int(split[2]),
         )
-        evidence.refused = logs.tflite_refusals(text[: split.start()])
+        evidence.refused = logs.gpu_refusals(text[: split.start()])
         if evidence.partitions is None:
             evidence.partitions = min(1, evidence.accelerator_count)
             evidence.notes = ["the partitions are not logged; this delegate keeps one unless told otherwise"]
@@ -172,19 +172,3 @@ def schedule_of_steps(evidence: Evidence, steps: list[logs.ProfiledStep]) -> Non
         merge=False,
     )
     evidence.crossing = bound_from_partitions(evidence)
-
-
-def read_vela(text: str) -> Evidence | None:
-    counts = dict(re.findall(r"(CPU|NPU) operators = (\d+)", text))
-    if len(counts) < 2:
-        return None
-    product = re.search(r"Accelerator configuration\s+Ethos_(U\d+)", text)
-    target = f"ethos-{product[1].casefold()}" if product else None
-    evidence = Evidence("Vela log", "tflite", target, "Ethos-U", cpu_count=int(counts["CPU"]))
-    evidence.accelerator_count = int(counts["NPU"])
-    evidence.refused = dict(re.findall(r"Warning \(.*?\) operator: (\w+), .*\s+Reason: (.*)", text))
-    if not evidence.accelerator_count or not evidence.cpu_count:
-        evidence.partitions = min(1, evidence.accelerator_count)
-    else:
-        evidence.notes.append("Vela does not log its partitions; `graphfit validate` counts them")
-    return evidence

@@ -1,7 +1,7 @@
 """What the probe needs from a model format: small cases, a way to pack them, and the facts worth learning."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -45,6 +45,7 @@ class Plan:
     fails_first: bool = False  # Whether it can fail on a node before it decides where that runs.
     timeout: float = 120.0
     options: Mapping[str, str] = field(default_factory=dict)  # For the adapter, while probing only.
+    cases: "Callable[[Plan], Cases] | None" = None  # Where the format's own do not suit the toolchain.
 
 
 class Cases(ABC):

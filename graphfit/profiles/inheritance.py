@@ -58,6 +58,9 @@ def inherit(base: Data, variant: Data, path: Path) -> Data:
             merged[key] = base[key] | {
                 name: _spliced(own, base[key].get(name, [])) for name, own in value.items()
             }
+    old, new = base.get("toolchain", {}), variant.get("toolchain", {})
+    if "options" in new and "adapter" not in new:
+        merged["toolchain"] = merged["toolchain"] | {"options": old.get("options", {}) | new["options"]}
     return merged | {"ops": ops, "limits": limits, "drop": []}
 
 

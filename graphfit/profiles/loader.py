@@ -13,6 +13,7 @@ from graphfit.files import StrPath, read_toml
 from graphfit.profiles.inheritance import inherit, spell_out
 from graphfit.profiles.mistakes import check_names, validated
 from graphfit.profiles.schema import Profile
+from graphfit.registry import vendors
 
 FORMATS = ("onnx", "tflite")
 
@@ -25,9 +26,19 @@ def profile_folder() -> Path:
     return inside if inside.is_dir() else package.parent / "device_profiles"
 
 
+@cache
+def _installed(format: str) -> dict[str, Path]:
+    """Ours, and those in the `device_profiles` folder of a vendor's package, by name."""
+    theirs = [
+        Path(each, "device_profiles") for vendor in vendors() for each in getattr(vendor, "__path__", [])
+    ]
+    folders = [*theirs, profile_folder()]
+    return {path.stem: path for folder in folders for path in (folder / format).glob("[!.]*.toml")}
+
+
 def target_names(format: str) -> list[str]:
     """A file whose name starts with an underscore is a part of other profiles, and no target."""
-    return sorted(path.stem for path in (profile_folder() / format).glob("[!_.]*.toml"))
+    return sorted(name for name in _installed(format) if not name.startswith("_"))
 
 
 def list_profiles(format: str | None = None) -> list[Profile]:
@@ -68,11 +79,17 @@ def _no_such_target(name: str, format: str | None, formats: list[str]) -> str:
 
 @cache
 def _shipped(name: str, format: str) -> Profile:
-    return _load(profile_folder() / format / f"{name}.toml", format)
+    return _load(_installed(format)[name], format)
 
 
 def _load(path: Path, format: str | None) -> Profile:
-    return _read(_resolved(path, format, ()), path).replace(origin=path)
+    profile = _read(_resolved(path, format, ()), path).replace(origin=path)
+    tool = profile.toolchain
+    if tool and not tool.adapter:
+        raise InputError(f"{path}: toolchain.adapter: it is missing, here and in what the profile extends")
+    if tool and tool.adapter == "command" and not tool.command:
+        raise InputError(f'{path}: toolchain.command: it is missing; give ["PROGRAM", "{{model}}"]')
+    return profile
 
 
 def _read(data: dict[str, Any], path: Path) -> Profile:
@@ -101,6 +118,8 @@ def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dic
     # The tests check the shipped names, which spares every run the operator definitions.
     if not path.is_relative_to(profile_folder()):
         check_names(own, format, path)
+    if own.toolchain and own.toolchain.command:
+        data["toolchain"]["folder"] = os.path.abspath(path.parent / own.toolchain.folder)
     merged = inherit(base, spell_out(data, base.get("evidence")), path)
     return merged | {"format": format, "name": own.name or path.stem}
 
@@ -110,11 +129,11 @@ def parent_path(parent: str, child: Path, format: str | None) -> Path:
         if not (child.parent / parent).is_file():
             raise InputError(f"{child}: extends: there is no file {child.parent / parent}")
         return child.parent / parent
-    folders = [profile_folder() / each for each in ([format] if format else FORMATS)]
+    installed = [_installed(each) for each in ([format] if format else FORMATS)]
     beside = child.with_name(f"{parent}.toml")
-    shipped = [folder / f"{parent.casefold()}.toml" for folder in folders]
+    shipped = [paths[parent.casefold()] for paths in installed if parent.casefold() in paths]
     for path in shipped if beside == child else [beside, *shipped]:
         if path.is_file():
             return path
-    valid = [path.stem for folder in folders for path in folder.glob("*.toml")]
+    valid = [name for paths in installed for name in paths]
     raise InputError(f"{child}: extends: unknown profile '{parent}'{suggest(parent, valid)}")

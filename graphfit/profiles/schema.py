@@ -174,9 +174,15 @@ class ImagePath(Table):
 
 
 class Toolchain(Table):
-    adapter: str
+    adapter: str = ""  # A variant may leave it to its base.
     version: str = ""
     options: dict[str, Any] = {}
+    command: list[str] = []  # For the adapter `command`: the program and its arguments.
+    folder: str = "."  # Where that runs, from the profile's folder.
+
+    def check(self) -> None:
+        if self.command and not any("{model}" in word for word in self.command[1:]):
+            raise ValueError('an argument of the command must hold "{model}", which stands for the file')
 
 
 class Profile(Table):

@@ -15,8 +15,8 @@ from graphfit.preprocessing.arrays import Feed
 from graphfit.quantization.scheme import Scheme
 from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.devices import parse_device
+from graphfit.runtimes.environments import QUANTIZER
 from graphfit.runtimes.process import START_LIMIT_S, Worker
-from graphfit.runtimes.settings import launch_settings
 
 BACKENDS = {"onnx": "quantizers:OrtQuantizer", "tflite": "quantizers:EdgeQuantizer"}
 EDGE_QUANTIZER = "ai-edge-quantizer"
@@ -26,7 +26,7 @@ TIME_LIMIT_S = 4 * 3600.0
 class Quantizer:
     def __init__(self, model_format: str) -> None:
         is_here = model_format == "onnx" or find_spec("ai_edge_quantizer") is not None
-        python = sys.executable if is_here else launch_settings(EDGE_QUANTIZER)[0]
+        python = sys.executable if is_here else QUANTIZER.launch(QUANTIZER.locate())[0]
         self._worker = Worker(python, BACKENDS[model_format], {}, {}, parse_device(None))
         self.name = ""
 

@@ -1,12 +1,11 @@
 """Real toolchains, each in a child process that may crash or hang, on this machine or on a board."""
 
-from graphfit.runtimes.adapters import ADAPTERS, CPU_ADAPTERS
+from graphfit.runtimes.adapters import CPU_ADAPTERS
 from graphfit.runtimes.errors import DeviceError, MissingToolchainError
 from graphfit.runtimes.placement import Execution, PlacedNode, Placement, Trial
 from graphfit.runtimes.toolchain import Toolchain, is_installed, open_toolchain
 
 __all__ = [
-    "ADAPTERS",
     "CPU_ADAPTERS",
     "DeviceError",
     "Execution",

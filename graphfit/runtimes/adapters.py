@@ -1,85 +1,105 @@
-"""The toolchains that graphfit can drive."""
+"""The toolchains that graphfit can drive. A vendor adds its own in a module called `adapters`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from graphfit.errors import InputError, suggest
+from graphfit.registry import Registry
+from graphfit.runtimes.environments import QUANTIZER, Environment
+from graphfit.runtimes.model_files import ModelFiles
+from graphfit.runtimes.placement import Placement
+
+ORT = "graphfit.runtimes.worker.ort:OrtSession"
+LITERT = "graphfit.runtimes.worker.litert:InterpreterSession"
+COMMAND = "command"
 
 
 @dataclass(frozen=True)
 class Adapter:
-    format: Literal["onnx", "tflite"]
-    #: The worker's module and class.
+    name: str
+    #: None for one that takes either.
+    format: Literal["onnx", "tflite"] | None
+    #: The `Session` that drives it, as "module:Class". That module is sent to the child process as source.
     backend: str
+    #: How to get it, for the message that says it is missing.
     install: str
     defaults: Mapping[str, str] = field(default_factory=dict)
+    #: An option without which it cannot start.
     required: str | None = None
     #: The `graphfit setup` entry that says where it lives.
-    setup: str | None = None
+    environment: Environment | None = None
     #: False for a compiler, which gives a verdict and no outputs.
     runs: bool = True
+    #: Makes a placement of the session's verdict, where that has a form of its own.
+    read: Callable[[Mapping[str, Any], ModelFiles], Placement] | None = None
+    #: Given the facts of the system, what stands in for the accelerator there.
+    emulator: Callable[[Mapping[str, str]], str | None] = lambda system: None
+    #: Words in an error which mean that a driver is missing, and not that the model is refused.
+    no_driver: tuple[str, ...] = ()
 
     @property
     def is_ort(self) -> bool:
-        return self.backend == ORT
+        return self.backend == ORT or "provider" in self.defaults
 
 
-ORT, LITERT = "ort:OrtSession", "litert:InterpreterSession"
-VULKAN_HINT = "a Vulkan driver (`graphfit setup webgpu` installs one that needs no GPU)"
+_ADAPTERS: Registry[Adapter] = Registry(__name__, "adapters")
+CPU_ADAPTERS = {"onnx": "ort-cpu", "tflite": "litert-cpu"}
 
-ADAPTERS = {
-    "ort-cpu": Adapter("onnx", ORT, "pip install onnxruntime"),
-    "ort-qnn": Adapter(
+
+def add_adapters(*adapters: Adapter) -> None:
+    """Let a profile name these under [toolchain]."""
+    for adapter in adapters:
+        _ADAPTERS.add(adapter.name, adapter)
+
+
+add_adapters(
+    Adapter("ort-cpu", "onnx", ORT, "pip install onnxruntime"),
+    Adapter(
+        "ort",
         "onnx",
         ORT,
-        "pip install 'graphfit[qnn]'",
-        {"provider": "QNNExecutionProvider", "soc_model": "57", "htp_arch": "75", "verbose": "1"},
+        "use a build of ONNX Runtime that has it, here or through --device",
+        required="provider",
     ),
-    "ort-webgpu": Adapter(
-        "onnx",
-        ORT,
-        f"pip install 'graphfit[webgpu]', and {VULKAN_HINT}",
-        {"provider": "WebGpuExecutionProvider"},
-        setup="webgpu",
-    ),
-    "ort": Adapter(
-        "onnx", ORT, "use a build of ONNX Runtime that has it, here or through --device", required="provider"
-    ),
-    "rknn": Adapter("onnx", "rockchip:RknnSession", "graphfit setup rknn", {"chip": "rk3588"}, setup="rknn"),
-    "litert-cpu": Adapter("tflite", LITERT, "pip install ai-edge-litert"),
-    "litert-xnnpack": Adapter("tflite", LITERT, "pip install ai-edge-litert", {"kernels": "xnnpack"}),
-    "litert-delegate": Adapter(
+    Adapter("litert-cpu", "tflite", LITERT, "pip install ai-edge-litert"),
+    Adapter("litert-xnnpack", "tflite", LITERT, "pip install ai-edge-litert", {"kernels": "xnnpack"}),
+    Adapter(
+        "litert-delegate",
         "tflite",
         LITERT,
         "give the vendor's library with --delegate PATH, here or on a --device",
         required="path",
     ),
-    # Its options are flags of benchmark_model, such as use_gpu or use_nnapi.
-    "litert-android": Adapter("tflite", "", "attach a phone and give --device adb://SERIAL", runs=False),
-    "litert-webgpu": Adapter(
-        "tflite", "litert_gpu:GpuSession", f"pip install ai-edge-litert, and {VULKAN_HINT}", setup="webgpu"
-    ),
-    "litert-qualcomm": Adapter(
-        "tflite",
-        "compilers:QualcommSession",
-        "pip install 'graphfit[qnn]' && graphfit setup litert-qualcomm",
-        {"soc_model": "SM8650"},
-        setup="litert-qualcomm",
+    # Its options are flags of benchmark_model, such as use_gpu.
+    Adapter("litert-android", "tflite", "", "attach a phone and give --device adb://SERIAL", runs=False),
+    Adapter(
+        COMMAND,
+        None,
+        "graphfit.runtimes.worker.command:CommandSession",
+        "install the program that the profile's [toolchain] names in `command`",
+        required="command",
         runs=False,
     ),
-    "vela": Adapter(
-        "tflite",
-        "compilers:VelaSession",
-        "pip install 'graphfit[ethos-u]'",
-        {"accelerator": "ethos-u55-128"},
-        runs=False,
-    ),
-}
-CPU_ADAPTERS = {"onnx": "ort-cpu", "tflite": "litert-cpu"}
+)
 
 
-def find_adapter(name: str) -> Adapter:
-    if name not in ADAPTERS:
-        raise InputError(f"no toolchain adapter is named '{name}'{suggest(name, ADAPTERS)}")
-    return ADAPTERS[name]
+def adapters() -> dict[str, Adapter]:
+    return _ADAPTERS.entries()
+
+
+def find_adapter(name: str, provider: object = None) -> Adapter:
+    """With a `provider` that has an adapter of its own, the general one borrows that one's knowledge."""
+    if name not in adapters():
+        raise InputError(f"no toolchain adapter is named '{name}'{suggest(name, adapters())}")
+    if provider and name == "ort":
+        for special in adapters().values():
+            if special.defaults.get("provider") == provider:
+                return replace(special, name=name, defaults={"provider": str(provider)})
+    return adapters()[name]
+
+
+def environments() -> dict[str, Environment]:
+    """What `graphfit setup` can install."""
+    listed = [*(adapter.environment for adapter in adapters().values()), QUANTIZER]
+    return {environment.name: environment for environment in listed if environment}

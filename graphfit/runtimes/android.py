@@ -29,8 +29,8 @@ class Timings:
 
 class AndroidToolchain(Toolchain):
     def _connect(self, location: str | None) -> None:
-        if self.name == "rknn":
-            raise InputError("the rknn toolchain cannot run over adb")
+        if self.adapter.format != "tflite" and not self.adapter.is_ort:
+            raise InputError(f"the {self.name} toolchain cannot run over adb")
         self.adb = Adb(self.device)
 
     def close(self) -> None:
@@ -46,13 +46,13 @@ class AndroidToolchain(Toolchain):
 
     @cached_property
     def _program(self) -> str:
-        return self.adb.find_program(PROGRAMS[self.adapter.format])
+        return self.adb.find_program(PROGRAMS[str(self.adapter.format)])
 
     @cached_property
     def versions(self) -> dict[str, str]:
         # Neither program tells its version, so the checksum stands for it.
         status, checksum = self.adb.run(["sha256sum", self._program], self.timeout)
-        return {PROGRAMS[self.adapter.format]: "unknown" if status else f"sha256:{checksum[:12]}"}
+        return {PROGRAMS[str(self.adapter.format)]: "unknown" if status else f"sha256:{checksum[:12]}"}
 
     def _command(self, files: ModelFiles, options: dict[str, str], runs: int) -> list[str]:
         options = {**self.options, **options}

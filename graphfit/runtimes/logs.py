@@ -1,38 +1,59 @@
 """Read what the toolchains print."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from graphfit.errors import first_line
+from graphfit.registry import Registry
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-RKNN_ENDS = ("InputOperator", "OutputOperator")
-RKNN_UNITS = ("NPU", "CPU", "GPU")
+ERROR_STARTS = ("ERROR: ", "Error: ", "WARNING: (?=Attempting)", r"\[E:onnxruntime:.*?\] ")
 
 
 def plain(log: str) -> str:
     return COLOUR.sub("", log)
 
 
+@dataclass(frozen=True)
+class Wording:
+    """How one vendor's tools put things. It is added to `WORDINGS` in the vendor's `wording` module."""
+
+    #: A pattern for what starts an error line.
+    error: str = ""
+    #: Words of such lines that report no error.
+    noise: tuple[str, ...] = ()
+    #: The reason for each refused node in a log, by the node's name or operator.
+    refusals: Callable[[str], dict[str, str]] = lambda log: {}
+
+
+WORDINGS: Registry[Wording] = Registry(__name__, "wording")
+
+
 def complaints(log: str, count: int = 3) -> list[str]:
     """The last few distinct error lines."""
-    pattern = r"(?:ERROR: |Error: |^E (?:RKNN: \[.*?\] )?|WARNING: (?=Attempting)|\[E:onnxruntime:.*?\] )(.+)"
-    found = re.findall(pattern, plain(log), re.MULTILINE)
+    wordings = WORDINGS.entries().values()
+    starts = [*(each.error for each in wordings if each.error), *ERROR_STARTS]
+    found = re.findall(f"(?:{'|'.join(starts)})(.+)", plain(log), re.MULTILINE)
     bare = (re.sub(r"(?:ERROR: )?\[[\w/.]+:\d+\]", "", line).strip() for line in found)
     lines = [first_line(line) for line in bare if line]
-    noise = ("rknn-toolkit2 version", "Traceback")
+    noise = ["Traceback", *(word for each in wordings for word in each.noise)]
     return list(dict.fromkeys(line for line in lines if not any(word in line for word in noise)))[-count:]
 
 
-def qnn_refusals(log: str) -> dict[str, str]:
-    """The QNN provider's reason for each node that it refused, by node name."""
-    reasons = {}
-    for block in re.findall(r"Validation FAILED for .*\n((?:[ \t]+\S.*\n)+)", plain(log) + "\n"):
-        reason = re.search(r"REASON : (.*)", block)
-        for name in re.findall(r"Node name: (.*?) Node index", block):
-            if reason:
-                reasons[name] = first_line(reason[1])
+def refusals(log: str) -> dict[str, str]:
+    """Why nodes were refused, by name or else by operator, in the words of whichever toolchain says so."""
+    text = plain(log)
+    reasons = gpu_refusals(text)
+    for wording in WORDINGS.entries().values():
+        reasons |= wording.refusals(text)
     return reasons
+
+
+def gpu_refusals(log: str) -> dict[str, str]:
+    """Those of LiteRT's own GPU delegate, by operator."""
+    listed = re.findall(r"^([A-Z][A-Z0-9_]+): (.+)", log.partition("not supported by GPU")[2], re.MULTILINE)
+    return {op: reason for op, reason in listed if op not in ("ERROR", "WARNING", "INFO", "VERBOSE")}
 
 
 def ort_placed_nodes(log: str) -> list[tuple[str, list[tuple[str, str]]]]:
@@ -52,39 +73,6 @@ def ort_placed_nodes(log: str) -> list[tuple[str, list[tuple[str, str]]]]:
         elif placed and (node := re.fullmatch(r"\s+(\S+) \((.*)\)\s*", text)):
             placed[-1][1].append((node[2], node[1]))
     return placed
-
-
-@dataclass(frozen=True)
-class RknnLayer:
-    op: str
-    unit: str
-    name: str
-    cycles: int | None
-    #: Only a table from the board has times.
-    microseconds: float | None
-
-
-def rknn_layers(log: str, with_ends: bool = False) -> list[RknnLayer]:
-    """The rows of the last layer table, from the compiler or from `eval_perf` on a board."""
-    layers: list[RknnLayer] = []
-    timed = False
-    for line in plain(log).splitlines():
-        words = re.sub(r"^.*?RKNN: \[[^\]]*\]", "", line).split()
-        if words[:2] == ["ID", "OpType"]:
-            layers, timed = [], "Time(us)" in words
-        elif len(words) > 4 and words[0].isdecimal() and words[3] in RKNN_UNITS:
-            layers.append(_rknn_layer(words, timed))
-    return [layer for layer in layers if with_ends or layer.op not in RKNN_ENDS]
-
-
-def _rknn_layer(words: list[str], timed: bool) -> RknnLayer:
-    rest = " ".join(words[4:])
-    # Three cycle counts, as a/b/c or as columns, and then the time if there is one.
-    cost = re.search(r" \d+[/ ]\d+[/ ](\d+)(?: (\d+(?:\.\d+)?)(?: |$))?", rest)
-    labelled = re.search(r"[A-Za-z]\w*:(?![\d.]+%)(.*)", rest)
-    name = labelled[1] if labelled else "" if re.fullmatch(r"[\d.]+", words[-1]) else words[-1]
-    time = float(cost[2]) if timed and cost and cost[2] else None
-    return RknnLayer(words[1], words[3], name, int(cost[1]) if cost else None, time)
 
 
 @dataclass(frozen=True)
@@ -111,18 +99,3 @@ def tflite_profile(log: str) -> list[ProfiledStep]:
             index = int(row[4]) if row[4] else None
             steps.append(ProfiledStep(row[1], row[3], index, float(numbers[column].rstrip("%"))))
     return steps
-
-
-def tflite_refusals(log: str) -> dict[str, str]:
-    """Reasons by tensor name (Vela) or by operator type (the GPU delegate)."""
-    text = plain(log)
-    reasons = dict(
-        re.findall(r"^([A-Z][A-Z0-9_]+): (.+)", text.partition("not supported by GPU")[2], re.MULTILINE)
-    )
-    for level in ("ERROR", "WARNING", "INFO", "VERBOSE"):
-        reasons.pop(level, None)
-    for name, details in re.findall(
-        r"^Warning.*?'(.+)'.*\n((?:(?:[ \t]+\S|Reason).*\n)+)", text, re.MULTILINE
-    ):
-        reasons[name] = first_line(details.strip().removeprefix("- ").removeprefix("Reason: "))
-    return reasons

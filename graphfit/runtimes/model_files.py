@@ -1,14 +1,16 @@
 """A model as a toolchain gets it: its bytes, its weight files, and the way back to the user's names."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphfit.errors import InputError, first_line
 from graphfit.files import StrPath
-from graphfit.runtimes.placement import Placement
+from graphfit.formats.recognise import is_tflite
+from graphfit.runtimes.placement import PlacedNode, Placement
+from graphfit.runtimes.reports import read_report
 
 if TYPE_CHECKING:
     import onnx
@@ -19,11 +21,11 @@ ModelSource = StrPath | bytes
 
 
 class ModelFiles:
-    def __init__(self, source: ModelSource, format: str, weights_folder: Path | None = None) -> None:
-        self.format = format
+    def __init__(self, source: ModelSource, format: str | None, weights_folder: Path | None = None) -> None:
         self.path = None if isinstance(source, bytes | bytearray) else Path(os.path.abspath(source))
         self.folder = self.path.parent if self.path else weights_folder
         self._source = source
+        self.format = format or ("tflite" if is_tflite(bytes(self.data[:8])) else "onnx")
 
     @cached_property
     def data(self) -> bytes:
@@ -40,7 +42,7 @@ class ModelFiles:
             raise InputError(f"{self.path or 'the model'}: not an ONNX model: {first_line(error)}") from error
 
     @cached_property
-    def _names(self) -> "NodeNames":
+    def names(self) -> "NodeNames":
         from graphfit.runtimes.onnx_verdicts import NodeNames
 
         return NodeNames(self._proto)
@@ -63,16 +65,30 @@ class ModelFiles:
 
     def with_node_names(self) -> bytes | None:
         """A copy in which every node has a name, or None if that is already so."""
-        return self._proto.SerializeToString() if self.format == "onnx" and self._names.renamed else None
+        return self._proto.SerializeToString() if self.format == "onnx" and self.names.renamed else None
 
     def placement(self, verdict: Mapping[str, Any]) -> Placement:
+        """From a verdict of ONNX Runtime, of LiteRT or its compilers, or in the form of a report."""
+        if "report" in verdict:
+            return read_report(verdict["report"], *self._nodes())
         if self.format == "tflite":
             from graphfit.runtimes.tflite_verdicts import read_tflite
 
             return read_tflite(verdict, self.data)
-        from graphfit.runtimes.onnx_verdicts import read_ort, read_rknn
+        from graphfit.runtimes.onnx_verdicts import read_ort
 
-        return (read_ort if "provider" in verdict else read_rknn)(verdict, self._names)
+        return read_ort(verdict, self.names)
+
+    def _nodes(self) -> tuple[list[PlacedNode], Callable[[str, str], PlacedNode]]:
+        """The main graph's nodes, and the way to one from the name and operator that a toolchain gives."""
+        if self.format == "onnx":
+            running = [node for node in self.names.graph.node if node.op_type != "Constant"]
+            return [self.names.find(node.name, node.op_type) for node in running], self.names.find
+        from graphfit.runtimes.tflite_verdicts import operators
+
+        nodes = [operator.node for operator in operators(self.data)]
+        named = {node.name: node for node in nodes}
+        return nodes, lambda name, op: named.get(name) or PlacedNode(name, op, inserted=True)
 
 
 def _read(path: Path) -> bytes:

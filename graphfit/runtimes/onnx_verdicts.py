@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import onnx
@@ -103,7 +102,7 @@ class NodeNames:
 def read_ort(verdict: Mapping[str, Any], names: NodeNames) -> Placement:
     log, provider = verdict["log"], verdict["provider"]
     groups = verdict["groups"] if "groups" in verdict else _groups_from_log(log, names)
-    refusals = logs.qnn_refusals(log)
+    refusals = logs.refusals(log)
     cpu = [
         replace(names.find(name, op), reason=refusals.get(name))
         for owner, nodes in groups
@@ -136,35 +135,3 @@ def _groups_from_log(log: str, names: NodeNames) -> list[tuple[str, list[tuple[s
         else:
             groups.append((provider, nodes or everything))
     return groups
-
-
-def read_rknn(verdict: Mapping[str, Any], names: NodeNames) -> Placement:
-    log = verdict["log"]
-    layers = logs.rknn_layers(log)
-    if not layers:
-        return Placement(
-            loads=False, error=" | ".join(logs.complaints(log)) or "the compiler listed no layers"
-        )
-    notes = [
-        line.strip()
-        for line in logs.plain(log).splitlines()
-        if re.search(r"(?i)fall ?back|No lowering", line)
-    ]
-    cpu: list[PlacedNode] = []
-    groups = []
-    for on_npu, run in groupby(layers, key=lambda layer: layer.unit == "NPU"):
-        if on_npu:
-            groups.append([names.find(layer.name, layer.op) for layer in run])
-            continue
-        for layer in run:
-            mention = re.compile(rf"[ :']{re.escape(layer.name)}(?:[ ,']|$)")
-            reason = next((note for note in notes if mention.search(note)), None)
-            cpu.append(replace(names.find(layer.name, layer.op), reason=reason))
-    return Placement(
-        loads=True,
-        partitions=len(groups),
-        cpu=tuple(cpu),
-        accelerator=tuple(node for group in groups for node in group),
-        groups=tuple(tuple(node.name for node in group) for group in groups),
-        reasons=tuple(dict.fromkeys(notes)),
-    )

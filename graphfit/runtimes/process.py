@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +21,7 @@ from graphfit.runtimes.errors import DeviceError, MissingToolchainError, WorkerD
 from graphfit.runtimes.worker import wire
 
 READY = b"graphfit worker ready\n"
+CORE = "graphfit.runtimes.worker"
 SSH_FAILED = 255
 START_LIMIT_S = 120.0
 # The worker's own alarm, which keeps a forking server warm, gets the first chance.
@@ -37,24 +39,30 @@ sources = json.loads(text)
 class Sources:
     def find_spec(self, name, path, target=None):
         if name in sources:
-            return importlib.util.spec_from_loader(name, self, is_package="." not in name)
+            return importlib.util.spec_from_loader(name, self, is_package=not sources[name])
     def create_module(self, spec):
         pass
     def exec_module(self, module):
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Sources())
-from graphfit_worker.server import main
+from graphfit.runtimes.worker.server import main
 main()
 """
 
 
 @cache
-def _sources() -> bytes:
-    files = Path(wire.__file__).parent.glob("*.py")
-    modules = {
-        f"graphfit_worker.{file.stem}".removesuffix(".__init__"): file.read_text("utf-8") for file in files
-    }
-    return json.dumps(modules).encode() + b"\n"
+def _sources(backend: str) -> bytes:
+    """The worker's modules and the backend's, under their own names and in otherwise empty packages."""
+    files = {f"{CORE}.{file.stem}": file for file in Path(wire.__file__).parent.glob("[!_]*.py")}
+    module = backend.partition(":")[0]
+    spec = find_spec(module)
+    if spec is None or spec.origin is None:
+        raise ToolchainError(f"the adapter's backend {backend} is in no module that is installed")
+    files[module] = Path(spec.origin)
+    parents = {name[:dot]: "" for name in files for dot, letter in enumerate(name) if letter == "."}
+    modules = {name: file.read_text("utf-8") for name, file in files.items()}
+    public = {"graphfit.extend": f"from {CORE}.base import Session"}
+    return json.dumps(parents | public | modules).encode() + b"\n"
 
 
 def _cause(status: int) -> str:
@@ -77,6 +85,7 @@ class Worker:
     ) -> None:
         self.device = device
         self._python = python
+        self._backend = backend = backend if "." in backend else f"{CORE}.{backend}"
         self._environment = dict(environment)
         self._name = f"graphfit-{secrets.token_hex(8)}"
         self._setup = {"backend": backend, "options": dict(options), "environment": self._environment}
@@ -172,7 +181,7 @@ class Worker:
 
     def _greet(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin and process.stdout
-        process.stdin.write(_sources())
+        process.stdin.write(_sources(self._backend))
         process.stdin.flush()
         if READY not in process.stdout:
             raise EOFError

@@ -1,5 +1,6 @@
 """From a profile to its real toolchain, and what that toolchain's answers are worth."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from graphfit.files import StrPath
 from graphfit.profiles import Profile, load_profile
 from graphfit.profiles.schema import Format
 from graphfit.profiles.schema import Toolchain as ToolchainTable
-from graphfit.runtimes.adapters import CPU_ADAPTERS, find_adapter
+from graphfit.runtimes.adapters import COMMAND, CPU_ADAPTERS, find_adapter
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.errors import MissingToolchainError
 from graphfit.runtimes.toolchain import Toolchain, open_toolchain
@@ -55,7 +56,7 @@ def runtime_of(
 ) -> Runtime:
     """Raises MissingToolchainError if nothing is known to run the profile's target."""
     declared = profile.toolchain
-    own = {key: _text(value) for key, value in declared.options.items()} if declared else {}
+    own = options_of(declared) if declared else {}
     _check_options(options or {})
     if delegate is not None:
         if profile.format != "tflite":
@@ -69,9 +70,17 @@ def runtime_of(
             else "add [toolchain] to it"
         )
         raise MissingToolchainError(f"the {profile.name} profile names no toolchain; {way}")
-    if find_adapter(declared.adapter).format != profile.format:
+    if find_adapter(declared.adapter).format not in (None, profile.format):
         raise InputError(f"{profile.path}: the adapter {declared.adapter} takes no {profile.format} models")
     return Runtime(declared.adapter, {**own, **(options or {})})
+
+
+def options_of(declared: ToolchainTable) -> dict[str, str]:
+    """What a profile's [toolchain] tells its adapter."""
+    options = {key: _text(value) for key, value in declared.options.items()}
+    if declared.adapter == COMMAND:
+        options |= {"command": json.dumps(declared.command), "folder": declared.folder}
+    return options
 
 
 def _check_options(options: Mapping[str, str]) -> None:
@@ -100,25 +109,15 @@ def cpu_alone(format: str, beside: Runtime) -> Runtime:
 
 def emulator_of(toolchain: Toolchain) -> str | None:
     """What stands in for the accelerator, if the model does not run on the real one."""
-    system, provider = toolchain.system, toolchain.options.get("provider")
-    if toolchain.name == "rknn":
-        return "the RKNN simulator"
-    if provider == "QNNExecutionProvider" and system.get("architecture", "").casefold() in (
-        "x86_64",
-        "amd64",
-    ):
-        return "the HTP emulator"
-    if toolchain.adapter.setup == "webgpu" and system.get("vulkan driver", "").startswith(
-        ("lvp", "vk_swiftshader")
-    ):
-        return "a software Vulkan driver"
-    return None
+    return toolchain.adapter.emulator(toolchain.system)
 
 
 def version_warnings(profile: Profile, toolchain: Toolchain) -> list[str]:
-    """A profile's `version` is a number, or packages with numbers such as "onnxruntime-qnn 2.7.0"."""
+    """A profile's `version` is a number, or packages with numbers such as "onnxruntime 1.32"."""
     declared = profile.toolchain
     if declared is None or declared.adapter != toolchain.name or toolchain.device.kind == "adb":
+        return []
+    if declared.adapter == COMMAND:  # A program of the user's tells no version.
         return []
     installed = [version.split(".") for version in toolchain.versions.values()]
     wanted = [number.split(".") for number in re.findall(r"\d+(?:\.\d+)+", declared.version)]

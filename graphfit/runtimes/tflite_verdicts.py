@@ -62,7 +62,7 @@ def read_tflite(verdict: Mapping[str, Any], model: bytes) -> Placement:
         plan = verdict.get("plan", range(len(original)))
         cpu = [original[step].node for step in plan if step < len(original)]
         partitions = len(plan) - len(cpu)
-    refusals = logs.tflite_refusals(verdict["log"])
+    refusals = logs.refusals(verdict["log"])
     on_cpu = {node.index for node in cpu}
     return Placement(
         loads=True,

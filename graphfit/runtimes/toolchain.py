@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,12 +20,11 @@ from graphfit.runtimes.errors import MissingToolchainError, WorkerDiedError
 from graphfit.runtimes.model_files import ModelFiles, ModelSource
 from graphfit.runtimes.placement import Execution, Placement, Trial, Values
 from graphfit.runtimes.process import START_LIMIT_S, Worker
-from graphfit.runtimes.settings import launch_settings
 
 DEFAULT_TIMEOUT_S = 300.0
 LONGEST_TIMEOUT_S = 86400
 TRANSFER_LIMIT_S = 1800.0
-NO_DRIVER = ("found no device", "No adapters found", "Failed to get a WebGPU adapter")
+NO_DEVICE = "found no device"
 
 
 class Toolchain:
@@ -41,7 +41,7 @@ class Toolchain:
         location: str | None = None,
     ) -> None:
         self.name = adapter
-        self.adapter = find_adapter(adapter)
+        self.adapter = find_adapter(adapter, (options or {}).get("provider"))
         self.options = {
             **self.adapter.defaults,
             **{key: str(value) for key, value in (options or {}).items()},
@@ -59,7 +59,8 @@ class Toolchain:
             raise self._missing("it runs only on Android")
         python, environment = self.device.python, dict[str, str]()
         if self.device.kind == "local":
-            python, environment = launch_settings(self.adapter.setup, location)
+            own = self.adapter.environment
+            python, environment = own.launch(location or own.locate()) if own else (sys.executable, {})
         self.worker = Worker(python, self.adapter.backend, self.options, environment, self.device)
 
     @property
@@ -162,10 +163,13 @@ class Toolchain:
 
     def read_verdict(self, verdict: Mapping[str, Any], files: ModelFiles | None) -> Placement:
         if "error" in verdict:
-            if cause := next((text for text in NO_DRIVER if text in verdict["error"] + verdict["log"]), None):
+            said = verdict["error"] + verdict["log"]
+            if cause := next((text for text in (NO_DEVICE, *self.adapter.no_driver) if text in said), None):
                 raise self._missing(f"the driver says: {cause}")
             return _refusal(verdict["error"], verdict["log"])
-        placement = files.placement(verdict) if files else Placement(loads=True)
+        if files is None:
+            return Placement(loads=True, log=verdict["log"])
+        placement = self.adapter.read(verdict, files) if self.adapter.read else files.placement(verdict)
         return replace(placement, log=verdict["log"])
 
     @contextmanager
@@ -206,7 +210,7 @@ class Toolchain:
 
 
 def _refusal(error: str, log: str) -> Placement:
-    # RKNN puts a whole traceback into its message; the cause is the last line.
+    # Where a message holds a whole traceback, the cause is its last line.
     cause = first_line(logs.plain(error).strip().splitlines()[-1] if "Traceback" in error else error, 400)
     reasons = tuple(line for line in logs.complaints(log) if line[:100] not in cause)
     return Placement(

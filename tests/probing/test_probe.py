@@ -28,7 +28,7 @@ def run(folder, toolchain, ops=OPS, **settings):
     (folder / "board.toml").write_text('schema = 1\nextends = "_board"\n')
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(command, "open_toolchain", lambda *_, **__: toolchain)
-        patch.setitem(plans.PLANS, "ort-qnn", Plan(quantized=False, rounds=4))
+        patch.setitem(plans.PLANS.entries(), "ort-qnn", Plan(quantized=False, rounds=4))
         target = settings.pop("target", folder / "board.toml")
         return graphfit.probe(target, ops=ops, cache=folder / "answers", **settings)
 

@@ -10,8 +10,10 @@ import pytest
 from graphfit.commands.setup import setup
 from graphfit.errors import InputError, ToolchainError
 from graphfit.runtimes import settings
+from graphfit.runtimes.adapters import environments
 from graphfit.runtimes.devices import Device, parse_device
 from graphfit.runtimes.worker import system, wire
+from graphfit.targets.webgpu.adapters import DRIVER
 
 
 @pytest.mark.parametrize(
@@ -85,8 +87,8 @@ def test_bad_device_addresses(url):
 
 def test_setup_records_only_what_works(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHFIT_HOME", str(tmp_path / "home"))
-    for variable in settings.VARIABLES.values():
-        monkeypatch.delenv(variable, raising=False)
+    for environment in environments().values():
+        monkeypatch.delenv(environment.variable, raising=False)
     with pytest.raises(ToolchainError, match="rknn-toolkit2 is not installed"):
         setup("rknn", python=sys.executable)
     with pytest.raises(InputError, match="no Python interpreter"):
@@ -97,17 +99,17 @@ def test_setup_records_only_what_works(tmp_path, monkeypatch):
     manifest.write_text('{"ICD": {"library_path": "./absent.so"}}')
     with pytest.raises(ToolchainError, match=r"driver\.json: .*driver"):
         setup("webgpu", driver=manifest)
-    assert settings.locate("webgpu") is None
+    assert DRIVER.locate() is None
 
 
 def test_setup_records_a_driver_that_compiles(tmp_path, monkeypatch):
-    manifest = settings.locate("webgpu")
+    manifest = DRIVER.locate()
     if manifest is None:
         pytest.skip("no Vulkan driver is set up")
     monkeypatch.setenv("GRAPHFIT_HOME", str(tmp_path))
     monkeypatch.delenv("VK_ICD_FILENAMES", raising=False)
     assert setup("webgpu", driver=manifest).environments[0].problem is None
-    assert settings.locate("webgpu") == manifest
+    assert DRIVER.locate() == manifest
 
 
 def test_a_recorded_driver_reaches_the_worker(tmp_path, monkeypatch):
@@ -115,4 +117,4 @@ def test_a_recorded_driver_reaches_the_worker(tmp_path, monkeypatch):
     monkeypatch.delenv("VK_ICD_FILENAMES", raising=False)
     manifest = tmp_path / "driver.json"
     settings.record("webgpu", manifest)
-    assert settings.launch_settings("webgpu")[1] == {"VK_ICD_FILENAMES": str(manifest)}
+    assert DRIVER.launch(DRIVER.locate())[1] == {"VK_ICD_FILENAMES": str(manifest)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Callable  # noqa: UP035
@@ -12,9 +11,6 @@ import numpy as np
 from .base import Session, aligned_copy, package_version
 
 CPU = "CPUExecutionProvider"
-QNN = "QNNExecutionProvider"
-WEBGPU = "WebGpuExecutionProvider"
-PLUGINS = {QNN: "onnxruntime_qnn", WEBGPU: "onnxruntime_ep_webgpu"}
 LEVELS = {"off": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 # Every other option is the provider's.
 OWN_OPTIONS = {
@@ -29,6 +25,9 @@ _warm: list[Any] = []
 
 
 class OrtSession(Session):
+    #: The package that holds the provider, for a build that lacks it.
+    plugin: str | None = None
+
     def __init__(self, model: Path, options: dict[str, str]) -> None:
         import onnxruntime as ort
 
@@ -61,12 +60,18 @@ class OrtSession(Session):
             if not Path(options["library"]).is_file():
                 raise ImportError(f"there is no provider library at {options['library']}")
         elif provider not in ort.get_available_providers() or provider in _registered:
-            if provider not in PLUGINS:
+            if cls.plugin is None:
                 raise ImportError(f"it has no {provider}, only {', '.join(ort.get_available_providers())}")
-            found.update(package_version(PLUGINS[provider].replace("_", "-")))
-            if provider == QNN:
-                found["qnn"] = import_module("onnxruntime_qnn.build_and_package_info").qnn_version
+            found.update(cls.plugin_versions(cls.plugin))
         return found
+
+    @classmethod
+    def plugin_versions(cls, plugin: str) -> dict[str, str]:
+        return package_version(plugin.replace("_", "-"))
+
+    def provider_options(self, given: dict[str, str], plugin: Any) -> dict[str, str]:
+        """`plugin` is the imported package, or None for a built-in provider."""
+        return given
 
     @classmethod
     def preload(cls) -> None:
@@ -103,16 +108,11 @@ class OrtSession(Session):
         if name == CPU:
             return [CPU]
         if library is None and name not in _registered and name in ort.get_available_providers():
-            if name == QNN and "backend_path" not in given:
-                given.setdefault("backend_type", "htp")
-            return [(name, given)]
+            return [(name, self.provider_options(given, None))]
         if library is None:
-            plugin = import_module(PLUGINS[name])
-            library = plugin.get_library_path()
-            if name == QNN and "backend_type" not in given:
-                given.setdefault("backend_path", plugin.get_qnn_htp_path())
+            plugin = import_module(str(self.plugin))
+            library, given = plugin.get_library_path(), self.provider_options(given, plugin)
         if name not in _registered:
-            os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
             ort.register_execution_provider_library(name, library)
             _registered.add(name)
         devices = [device for device in ort.get_ep_devices() if device.ep_name == name]

@@ -30,7 +30,7 @@ class Server:
         self.log = Log(folder / "log")
         self.limit = 0.0
         module, name = backend.split(":")
-        self.backend: type[Session] = getattr(import_module(f".{module}", __package__), name)
+        self.backend: type[Session] = getattr(import_module(module), name)
 
     def emit(self, event: Any) -> None:
         """Hand over a finished part of the answer, so that a later crash cannot lose it."""

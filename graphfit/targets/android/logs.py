@@ -1,11 +1,11 @@
 """NNAPI's lines in logcat, for `inspect`."""
 
-from dataclasses import replace
-from graphfit.inspecting.readers import log_reader, read_runtime_log
 import re
+from dataclasses import replace
 
-from graphfit.inspecting.record import CPU, CrossingCost, Evidence, Segment
-from graphfit.runtimes import PlacedNode, logs
+from graphfit.inspecting.readers import log_reader, read_runtime_log
+from graphfit.inspecting.record import CPU, Evidence, Segment
+from graphfit.runtimes import PlacedNode
 
 NNAPI_CHOICE = re.compile(r"findBestDeviceForEachOperation\((\w+)(?::(\d+))?\)\s*[=:] ?(\d+)(?: \((.+?)\))?")
 NNAPI_ONLY_DEVICE = re.compile(r"only one best device: \d+ = (\S+)")

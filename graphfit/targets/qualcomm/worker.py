@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from graphfit.runtimes.worker.ort import OrtSession
 import os
 import subprocess
-import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from graphfit.runtimes.worker.base import Session, package_version
+from graphfit.runtimes.worker.ort import OrtSession
 
 
 class QnnSession(OrtSession):
@@ -25,7 +24,10 @@ class QnnSession(OrtSession):
     def provider_options(self, given: dict[str, str], plugin: Any) -> dict[str, str]:
         if "backend_path" in given or "backend_type" in given:
             return given
-        return {**given, **({"backend_path": plugin.get_qnn_htp_path()} if plugin else {"backend_type": "htp"})}
+        return {
+            **given,
+            **({"backend_path": plugin.get_qnn_htp_path()} if plugin else {"backend_type": "htp"}),
+        }
 
 
 class QualcommSession(Session):

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from graphfit.graph import Node
-from graphfit.probing.cases import Case, Outcome
+from graphfit.probing.cases import Case, Outcome, Plan
 from graphfit.probing.choices import Choices, require
 from graphfit.probing.onnx.assembly import assemble
 from graphfit.probing.onnx.cases import OnnxCases
 from graphfit.probing.onnx.sketch import RECIPES, Sketch, schema_of
+from graphfit.probing.plans import PLANS
 from graphfit.runtimes import Placement
 from graphfit.targets.rockchip.lowerings.removals import moves_nothing
 
@@ -181,3 +182,11 @@ class RknnCases(OnnxCases):
             own, never = {"names_axes": 0.95}, [*never, "tensors.", "inputs.", "input_count"]
         costs = super().facts(op).items()
         return {fact: cost for fact, cost in costs if not any(part in fact for part in never)} | own
+
+
+# Not those that get Transposes: whether these cancel depends on the neighbours, which the simulator follows.
+SIZED = (
+    *("Add", "AveragePool", "Concat", "Conv", "ConvTranspose", "Gather", "Gemm", "GlobalAveragePool"),
+    *("GlobalMaxPool", "MaxPool", "Resize", "Slice", "Softmax", "Split"),
+)
+PLANS.add("rknn", Plan(pack=12, sizes=SIZED, fails_first=True, timeout=10, cases=RknnCases))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from graphfit.runtimes.worker.ort import OrtSession
 import ctypes
+import os
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_void_p
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from graphfit.runtimes.worker.base import Session, package_version
 from graphfit.runtimes.worker.litert import PlanReader, by_name, in_order
+from graphfit.runtimes.worker.ort import OrtSession
 
 GPU = 2
 

@@ -1,0 +1,1 @@
+"""A made-up vendor. graphfit imports `facts`, `lowerings` and `adapters` when it needs them."""

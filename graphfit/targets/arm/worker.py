@@ -1,0 +1,37 @@
+"""Vela, which turns each partition of a TFLite model into one custom operator."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from graphfit.runtimes.worker.base import Session, package_version
+
+
+class VelaSession(Session):
+    forks = True
+
+    @classmethod
+    def versions(cls, options: dict[str, str]) -> dict[str, str]:
+        return package_version("ethos-u-vela")
+
+    @classmethod
+    def preload(cls) -> None:
+        import_module("ethosu.vela.vela")
+
+    def verdict(self) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            # Vela picks its reader by the suffix.
+            source = Path(folder, "model.tflite")
+            source.write_bytes(self.model.read_bytes())
+            accelerator = self.options.get("accelerator", "ethos-u55-128")
+            arguments = [str(source), f"--accelerator-config={accelerator}", f"--output-dir={folder}"]
+            if "allocator" in self.options:
+                arguments.append(f"--tensor-allocator={self.options['allocator']}")
+            sys.argv = ["vela", *arguments]
+            if import_module("ethosu.vela.vela").main(arguments):
+                raise RuntimeError("Vela refused the model")
+            return {"compiled": Path(folder, "model_vela.tflite").read_bytes(), "marker": "ethos-u"}
