@@ -9,7 +9,7 @@
 
 - id: graphfit-fix
   name: graphfit fix
-  description: Rewrite models in place with exact rules, each checked against the original.
+  description: Rewrite models in place with exact rules, at the configured shapes, each checked against the original.
   entry: graphfit fix --in-place --skip-lfs-pointers
   language: python
   files: '(?i)\.(onnx|tflite|task)$'

@@ -3,6 +3,7 @@
 Each command of the `graphfit` program is a function of the same name here.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -98,7 +99,18 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that one command does not pay for the libraries of the others.
     if name not in __all__:
         raise AttributeError(f"module 'graphfit' has no attribute {name!r}")
-    return getattr(import_module(f"graphfit.{_CLASS_HOMES.get(name, f'commands.{name}')}"), name)
+    if name in _CLASS_HOMES:
+        return getattr(import_module(f"graphfit.{_CLASS_HOMES[name]}"), name)
+    return _command(name)
+
+
+@cache
+def _command(name: str) -> Any:
+    from graphfit.files import protecting_inputs
+
+    command = protecting_inputs()(getattr(import_module(f"graphfit.commands.{name}"), name))
+    command.__module__ = __name__  # Where pickle finds it.
+    return command
 
 
 def __dir__() -> list[str]:

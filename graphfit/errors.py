@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable
 
+from graphfit.wording import printable
+
 
 class GraphfitError(Exception):
-    """Base of every error that graphfit raises on purpose."""
+    """Base of every error that graphfit raises on purpose. Each argument is one line of the message."""
+
+    def __str__(self) -> str:
+        return "\n".join(printable(str(line)) for line in self.args)
 
 
 class InputError(GraphfitError):

@@ -1,8 +1,25 @@
-"""Counts, sizes and lists of names, as messages give them."""
+"""Counts, sizes and users' names, as messages give them."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+
+# What moves a cursor, starts a line, reorders text, is no character, or opens a command in a CI log.
+NOT_TEXT = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"|^\s*:(?=:)|#(?=#(?:vso|teamcity)?\[)"
+)
+
+
+def printable(text: str) -> str:
+    """The text with each such character as an escape. Every name passes through here on its way out."""
+    return NOT_TEXT.sub(lambda found: "".join(map(_escaped, found[0])), text)
+
+
+def _escaped(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # A byte of a file name that is not UTF-8.
+        return f"\\x{ord(character) & 0xFF:02x}"
+    return f"\\x{ord(character):02x}" if character in ":#" else character.encode("unicode_escape").decode()
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,10 +5,13 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 from graphfit.cli import lint_run
-from graphfit.cli.status import showing_progress
+from graphfit.cli.status import showing_progress, warn
 from graphfit.errors import GraphfitError
+from graphfit.files import protecting_inputs
 
 
 def main() -> None:
@@ -18,17 +21,28 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)
     try:
-        with showing_progress():
+        with showing_progress(), protecting_inputs():
             _run(sys.argv[1:])
     except GraphfitError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _stop(2, *f"error: {error}".split("\n"))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Without this, the last flush would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+        _stop(1)  # The reader has seen enough, as `head` does.
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _stop(2, f"error: {place}{error.strerror or error}")
+
+
+def _stop(status: int, *lines: str) -> NoReturn:
+    with suppress(OSError):
+        warn(*lines)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
 
 
 def _run(words: list[str]) -> None:

@@ -10,7 +10,7 @@ from graphfit.cli.frame_options import DataPath, with_frame_options
 from graphfit.cli.options import Dims, Shapes
 from graphfit.cli.status import emit
 from graphfit.errors import InputError, ToolchainError
-from graphfit.files import write_text
+from graphfit.files import check_destination, write_text
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.shapes import shapes_from
 
@@ -96,7 +96,7 @@ def command(
     from graphfit.report.trace import render_trace
     from graphfit.runtimes.targets import parse_options
 
-    _check_outputs(report or [], trace, models)
+    _check_outputs(report or [], trace)
     interrupted = False
     try:
         result = bench(
@@ -134,19 +134,16 @@ def command(
     raise typer.Exit(INTERRUPTED if interrupted else 0 if result.passed else 1)
 
 
-def _check_outputs(reports: list[Path], trace: Path | None, models: list[Path]) -> None:
+def _check_outputs(reports: list[Path], trace: Path | None) -> None:
     """Before the run, which may be a long one."""
     for path in reports:
         if path.suffix.casefold() not in SUFFIXES:
             raise InputError(f"--report {path}: the name must end in .md, .json, .html or .txt")
-    taken = {model.resolve() for model in models}
+    taken: set[Path] = set()
     for path in [*reports, *filter(None, [trace])]:
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(
-                f"{path}: cannot write: {'it is a folder' if path.is_dir() else 'no such folder'}"
-            )
+        check_destination(path)
         if path.resolve() in taken:
-            raise InputError(f"{path}: that is a model, or another output of this run")
+            raise InputError(f"{path}: that is another output of this run")
         taken.add(path.resolve())
 
 

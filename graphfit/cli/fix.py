@@ -12,7 +12,7 @@ from graphfit.cli.status import emit, warn
 from graphfit.errors import InputError
 from graphfit.fixing.request import DEFAULT_MAX_ERROR
 from graphfit.preprocessing.settings import Preprocessing
-from graphfit.report.terminal import Terminal, printable
+from graphfit.report.terminal import Terminal
 from graphfit.shapes import shapes_from
 
 if TYPE_CHECKING:
@@ -69,6 +69,9 @@ def command(
     form: Annotated[
         Form, typer.Option("--format", case_sensitive=False, help="The report's form.")
     ] = Form.TEXT,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fail only where a model is worse than recorded here.")
+    ] = None,
     config: project_options.ConfigFile = None,
     no_config: project_options.NoConfig = False,
     skip_lfs_pointers: project_options.SkipPointers = False,
@@ -88,7 +91,7 @@ def command(
         cause = skipped[0].message if skipped and not jobs else "for several, use --in-place"
         raise InputError(f"-o takes one model: {cause}")
     for problem in skipped:
-        warn(f"skipped: {printable(problem.message)}")
+        warn(f"skipped: {problem.message}")
     status, results = 0, []
     for job in jobs:
         try:
@@ -110,13 +113,14 @@ def command(
                 ignore=ignore or (),
                 rules=rules or (),
                 config=chosen_config,
+                baseline=baseline,
                 in_place=in_place,
                 dry_run=dry_run,
                 unverified=unverified,
                 picture=form is Form.HTML,
             )
         except InputError as error:
-            warn(f"error: {printable(str(error))}")
+            warn(*f"error: {error}".split("\n"))
             status = 2
             continue
         status = max(status, int(not result.ok))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from graphfit.cli.status import emit, warn
 from graphfit.errors import InputError
-from graphfit.files import write_text
-from graphfit.report.terminal import Terminal, printable
+from graphfit.files import check_destination, write_text
+from graphfit.report.terminal import Terminal
 from graphfit.shapes import shapes_from
 
 if TYPE_CHECKING:
@@ -65,10 +65,12 @@ def run(
 
     if output is not None and output.suffix.lower() in SUFFIXES:
         raise InputError(f"{output}: --output is for the report, and would overwrite a model")
+    if output is not None:
+        check_destination(output)
     report = lint(models, target, shapes=shapes_from(shape, dim), picture=form is Form.HTML, **options)
     for label, problems in (("skipped", report.skipped), ("error", report.errors)):
         for problem in problems:
-            warn(f"{label}: {printable(problem.message)}")
+            warn(f"{label}: {problem.message}")
     text = _render(report, form, Terminal() if output else Terminal.of_stdout(), verbose)
     if output is not None:
         write_text(output, text + "\n")

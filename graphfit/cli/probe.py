@@ -65,7 +65,7 @@ def command(
         emit(json.dumps(result.to_dict(), indent=2))
     elif output is None and diff is None:
         emit(result.profile)
-        warn(render(result))
+        warn(*render(result).split("\n"))
     else:
         emit(render(result))
     raise typer.Exit(1 if result.changes else 0)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from graphfit.progress import listening
+from graphfit.wording import printable
 
 QUIET_START_S = 1.0
 TERMINAL_INTERVAL_S = 0.1
@@ -28,13 +29,18 @@ def emit(text: str) -> None:
     """Print a command's result."""
     _erase_progress()
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    try:
+        print(text.rstrip("\n").encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        error.filename = "cannot write to standard output"
+        raise
 
 
-def warn(text: str) -> None:
-    """Print a line that is no part of the result."""
+def warn(*lines: str) -> None:
+    """Print lines that are no part of the result. Each stays one line, whatever names it holds."""
     _erase_progress()
-    print(text, file=sys.stderr, flush=True)
+    for line in lines:
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -48,7 +54,7 @@ def showing_progress() -> Iterator[None]:
         if time.monotonic() < next_time:
             return
         next_time = time.monotonic() + (TERMINAL_INTERVAL_S if live else LOG_INTERVAL_S)
-        line = activity + (f" {done}/{total}" if done is not None and total else "")
+        line = printable(activity) + (f" {done}/{total}" if done is not None and total else "")
         if live:
             width = shutil.get_terminal_size().columns - 1
             print(ERASE_LINE + line[:width], end="", file=sys.stderr, flush=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,13 @@ from graphfit.files import StrPath
 from graphfit.fixing.files import Destination, fix_file
 from graphfit.fixing.interface.layout import PERMUTATION
 from graphfit.fixing.request import DEFAULT_MAX_ERROR, Interface, Request
-from graphfit.fixing.result import FixResult
+from graphfit.fixing.result import FixResult, Verdicts
 from graphfit.formats import ModelSource
 from graphfit.formats.inputs import concerning
 from graphfit.graph import Model
 from graphfit.linting.check import check_selection
+from graphfit.linting.policy import against_baseline
+from graphfit.project.baseline import Baseline
 from graphfit.project.config import ConfigArgument, ConfigFinder
 from graphfit.project.job import Arguments, Job, Targets
 from graphfit.project.model_files import single
@@ -51,6 +54,7 @@ def fix(
     ignore: Sequence[str] = (),
     rules: Sequence[StrPath | Rule] = (),
     config: ConfigArgument = True,
+    baseline: StrPath | None = None,
     in_place: bool = False,
     dry_run: bool = False,
     unverified: bool = False,
@@ -73,9 +77,11 @@ def fix(
     if in_place and (output is not None or file.path is None):
         raise InputError("--in-place needs a model file, and no other output")
     layouts = _layout(input_layout, "--input-layout"), _layout(output_layout, "--output-layout")
-    interface = Interface(
-        preprocessing or job.preprocessing or None, pin or {}, int32_inputs, *layouts, split_tail
-    )
+    # A hook runs in place on every commit, and must not change what the application feeds.
+    is_held_back = in_place and not preprocessing and bool(job.preprocessing)
+    built_in = None if is_held_back else preprocessing or job.preprocessing or None
+    accepted = _baseline(baseline, job)
+    interface = Interface(built_in, pin or {}, int32_inputs, *layouts, split_tail)
     if file.is_bundle and interface != Interface():
         raise InputError(f"{file.name}: the interface of the models in a bundle cannot be changed")
 
@@ -98,7 +104,31 @@ def fix(
 
     place = Path(os.path.realpath(file.name)) if in_place and os.path.islink(file.name) else file.path
     path = place if in_place else None if output is None else Path(output)
-    return fix_file(job, make_request, Destination(path, in_place, dry_run), picture)
+    result = fix_file(job, make_request, Destination(path, in_place, dry_run), picture)
+    if is_held_back:
+        note = "--in-place leaves out the configuration's `preprocessing`; build it in with -o OUT"
+        result = replace(result, notes=(*result.notes, note))
+    if accepted is not None:
+        verdicts = (_against(accepted, each, is_moved=output is not None) for each in result.verdicts)
+        result = replace(result, verdicts=tuple(verdicts))
+    return result
+
+
+def _baseline(given: StrPath | None, job: Job) -> Baseline | None:
+    path = Path(given) if given else job.config.baseline
+    return Baseline(path, may_be_missing=not given) if path else None
+
+
+def _against(baseline: Baseline, verdicts: Verdicts, is_moved: bool) -> Verdicts:
+    """As `lint` would judge each of the two files."""
+    before, after = verdicts.before, verdicts.after
+    return replace(
+        verdicts,
+        before=against_baseline(before, baseline.record_for(before.model, before.target)),
+        after=against_baseline(
+            after, baseline.record_for((after if is_moved else before).model, after.target)
+        ),
+    )
 
 
 def _layout(layout: str | None, flag: str) -> str | None:

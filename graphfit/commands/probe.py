@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfit.errors import InputError, ToolchainError, suggest
-from graphfit.files import StrPath, write_text
+from graphfit.files import StrPath, check_destination, write_text
 from graphfit.probing.asking import Asker
 from graphfit.probing.engine import measure
 from graphfit.probing.entries import Change, additions, changes, measured_findings
@@ -52,9 +52,11 @@ def probe(
     base = _base(target, model_format)
     assert base.toolchain and base.path
     old = None if diff is None else load_profile(diff, base.format)
-    _check_destination(output)
-    if variant and output is not None and Path(output).resolve() == base.path.resolve():
-        raise InputError(f"{os.fspath(output)}: a variant cannot replace the profile that it extends")
+    if output is not None:
+        is_measured_again = Path(output).resolve() == base.path.resolve()
+        if variant and is_measured_again:
+            raise InputError(f"{os.fspath(output)}: a variant cannot replace the profile that it extends")
+        check_destination(Path(output), update=is_measured_again)
     plan = plan_for(base.toolchain.adapter)
     plan = replace(plan, effort=plan.effort * effort)
     cases = cases_for(base, plan)
@@ -108,14 +110,6 @@ def _base(target: StrPath, model_format: str | None) -> Profile:
             f"or give an ONNX Runtime provider's name, such as CoreML{PROVIDER_SUFFIX}"
         )
     return profile
-
-
-def _check_destination(output: StrPath | None) -> None:
-    """Before minutes of work, rather than after."""
-    if output is not None and Path(output).is_dir():
-        raise InputError(f"{os.fspath(output)}: is a folder; name the profile to write")
-    if output is not None and not Path(output).parent.is_dir():
-        raise InputError(f"{os.fspath(output)}: there is no folder {Path(output).parent}")
 
 
 def _chosen(ops: Sequence[str], known: list[str]) -> list[str]:

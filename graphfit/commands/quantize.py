@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphfit.errors import InputError, ToolchainError
-from graphfit.files import StrPath
+from graphfit.files import StrPath, check_destination
 from graphfit.formats import ModelSource, load
 from graphfit.graph import Model
 from graphfit.linting.finding import detect
@@ -54,7 +54,7 @@ def quantize(
     )
     profile = load_profile(target, original.format)
     scheme = scheme_for(profile, activations, calibration)
-    _check_destination(destination, original)
+    check_destination(destination)
     check_excluded(original, exclude)
     prepare(original)
     samples = load_data(original, data, frames, limit=CALIBRATION_SAMPLES)
@@ -92,13 +92,6 @@ def quantize(
         findings=findings,
         warnings=(*samples.warnings, *sidecars.write(destination)),
     )
-
-
-def _check_destination(path: Path, original: Model) -> None:
-    if path.is_dir() or not path.absolute().parent.is_dir():
-        raise InputError(f"{path}: cannot write: {'it is a folder' if path.is_dir() else 'no such folder'}")
-    if original.path is not None and path.exists() and path.samefile(original.path):
-        raise InputError(f"{path}: is the float model, which quantising would lose; choose another -o")
 
 
 def _measure(original: Model, quantized: Model, path: Path, feeds: Sequence[Feed]) -> tuple[OutputError, ...]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfit.errors import InputError
+from graphfit.files import check_destination
 from graphfit.fixing.draft import Applied
 from graphfit.fixing.pipeline import Outcome, Pipeline
 from graphfit.fixing.request import Request
@@ -34,11 +35,19 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
     file, output = job.file, destination.path
     models = [(source, load(source, name=name)) for source, name in file.members()]
     inputs = [file.path, *models[0][1].dialect.data_files()] if file.path else []
-    if output is not None:
-        _refuse_overwriting(inputs[destination.in_place :], output)
+    if (
+        output is not None
+        and not destination.in_place
+        and any(_same_file(path, output) for path in inputs[:1])
+    ):
+        raise InputError(
+            f"{output}: that is the input; choose another name, or pass --in-place to replace it"
+        )
     # Data files of the input must survive, even where they lie in the output's folder.
     reserved = {path.name for path in inputs if output and _same_file(path, output.parent / path.name)}
     with staging_folder(None if destination.dry_run else output) as folder:
+        if output is not None and not destination.dry_run:
+            check_destination(output, update=destination.in_place)
         path = folder / (output.name if output else f"model.{models[0][1].format}")
         outcomes: list[Outcome] = []
         verdicts: list[Verdicts] = []
@@ -46,8 +55,6 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
             request = make_request(model)
             place = folder / f"member{index}.tflite" if file.is_bundle else path
             given = source if isinstance(source, bytes) else file.path or file.contents()
-            if request.interface.split_tail and output is not None:
-                _refuse_overwriting(inputs, tail_path(output))
             before = cache(partial(_lint, model, request, job, picture))
             outcome = Pipeline(given, model, request, place, reserved).run(meanwhile=before)
             name = str(output or file.name) + model.name.removeprefix(file.name)
@@ -73,13 +80,6 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
 
 def _same_file(first: Path, second: Path) -> bool:
     return os.path.exists(second) and os.path.samefile(first, second)
-
-
-def _refuse_overwriting(inputs: Sequence[Path], output: Path) -> None:
-    if any(_same_file(path, output) for path in inputs):
-        raise InputError(
-            f"{output}: that is the input; choose another name, or pass --in-place to replace it"
-        )
 
 
 def _lint(model: Model, request: Request, job: Job, picture: bool) -> list[LintResult]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphfit.errors import InputError
+from graphfit.files import check_destination, note_written
 
 
 def tail_path(path: Path) -> Path:
@@ -32,8 +33,11 @@ def staging_folder(output: Path | None) -> Iterator[Path]:
 
 def publish(files: Sequence[Path], folder: Path) -> None:
     """The model, which is first, moves last: it must never name data that is not there yet."""
+    for file in files:
+        check_destination(folder / file.name)
     for file in reversed(files):
         place = folder / file.name
         if place.exists():
             file.chmod(place.stat().st_mode)
         file.replace(place)
+        note_written(place)

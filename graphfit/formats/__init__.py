@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from graphfit.errors import InputError
+from graphfit.files import note_input
 from graphfit.formats.recognise import is_tflite, refuse_other_formats
 from graphfit.graph import Model
 from graphfit.shapes import ShapeArguments, parse_shapes
@@ -40,6 +41,7 @@ def name_of(source: ModelSource) -> str:
 
 def map_file(path: Path, name: str) -> mmap.mmap | bytes:
     """The file's bytes, read only as they are touched."""
+    note_input(path)
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):

@@ -34,4 +34,4 @@ def save_cost(path: Path, cost: CrossingCost, base: Profile | None, origin: str)
             table[key] = (
                 item if is_inline else item.comment(" ".join(f"measured in {origin}: {cost.basis}".split()))
             )
-    write_text(path, tomlkit.dumps(document))
+    write_text(path, tomlkit.dumps(document), update=True)

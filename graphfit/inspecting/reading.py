@@ -9,6 +9,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from graphfit.errors import InputError, first_line
+from graphfit.files import note_input
 from graphfit.inspecting import readers, traces
 from graphfit.inspecting.perfetto_trace import read_perfetto
 from graphfit.inspecting.record import Evidence
@@ -45,6 +46,7 @@ def read_evidence(path: Path) -> Evidence:
 
 
 def _contents(path: Path) -> bytes:
+    note_input(path)
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST + 1)

@@ -19,6 +19,7 @@ from graphfit.preprocessing.frames import Frame, picture
 from graphfit.preprocessing.image_input import ImageInput, as_image, image_inputs, the_image_input
 from graphfit.preprocessing.samples import Arrays, readers, spread
 from graphfit.progress import report_progress
+from graphfit.wording import few_families
 
 DEFAULT_SAMPLES = 64
 
@@ -50,6 +51,11 @@ def load_data(
         made = [feed for sample in spread(read(), share) for feed in loader.feeds(sample, share)]
         feeds += spread(made, share)
     feeds = list(spread(feeds, limit))
+    if blank := list(dict.fromkeys(loader.blank)):
+        loader.warnings.append(
+            f"--data: nothing varies within {few_families(blank, 3)}, so a check on it shows little; "
+            "give samples like those that the model will meet"
+        )
     translated = [translate_feed(feed, model, original) for feed in feeds] if original else []
     return Data(feeds, translated, list(dict.fromkeys(loader.warnings)))
 
@@ -95,10 +101,24 @@ def _encodings(
     return encoding_of(first[1], contracts[0]), encoding_of(second[1], contracts[1])
 
 
+def _is_blank(feed: Feed) -> bool:
+    """Inputs of a single value, such as one token, cannot vary and do not count."""
+    arrays = [array for array in feed.values() if array.size > 1]
+    return bool(arrays) and all((array == array.flat[0]).all() for array in arrays)
+
+
+def _is_one_colour(frame: Frame) -> bool:
+    if frame.format == "rgb":
+        return bool((frame.data == frame.data[0, 0]).all())
+    luma = frame.data[::2] if frame.format == "yuyv" else frame.data[: frame.width * frame.height]
+    return bool(luma.min() == luma.max())
+
+
 class _Loader:
     def __init__(self, model: Model, original: Model | None, settings: FrameSettings) -> None:
         self.model, self.original, self.settings = model, original, settings
         self.warnings: list[str] = []
+        self.blank: list[str] = []  # The files with a sample that holds one value, or one colour.
         self._prepared: tuple[Contract, Encoding] | None = None
 
     def feeds(self, sample: Frame | Arrays, limit: int) -> Iterator[Feed]:
@@ -108,7 +128,9 @@ class _Loader:
             for array in spread(list(pictures), limit):
                 yield from self._from_frame(picture(sample.name, array))
         else:
-            yield from self._from_arrays(sample, limit)
+            for feed in self._from_arrays(sample, limit):
+                self.blank += [sample.name] * _is_blank(feed)
+                yield feed
 
     def _from_arrays(self, arrays: Arrays, limit: int) -> list[Feed]:
         if self.original is None:
@@ -151,6 +173,7 @@ class _Loader:
             raise InputError(
                 f"{self.model.name}: input '{tensor.name}' has no fixed size; give it with --shape"
             )
+        self.blank += [frame.name] * _is_one_colour(frame)
         settings = self.settings
         is_ready = (frame.format, frame.width, frame.height) == ("rgb", width, height) and not (
             settings.crop or settings.rotate or settings.flip or (contract.crop_fraction or 1) < 1

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from graphfit.errors import InputError, ToolchainError, first_line
+from graphfit.errors import InputError, first_line
 from graphfit.graph import Array
 from graphfit.preprocessing.contract import Contract
 from graphfit.preprocessing.frame_settings import FrameSettings
-from graphfit.preprocessing.frames import MISSING_EXTRA, Frame
+from graphfit.preprocessing.frames import Frame
 
 DEFAULT_PAD = (114.0, 114.0, 114.0)
 ROW_ALIGNMENT = 64
@@ -21,10 +21,6 @@ ENVIRONMENT = {"EDGEFIRST_FORCE_BACKEND": "cpu", "RUST_LOG": "error"}
 
 def fit(frame: Frame, size: tuple[int, int], contract: Contract, settings: FrameSettings) -> Iterator[Array]:
     """The frame, or each of its tiles, as RGB bytes of `size` (width, height)."""
-    try:
-        _library()
-    except ImportError as error:
-        raise ToolchainError(f"{frame.name}: {MISSING_EXTRA}") from error
     try:
         upright = _upright(frame, settings)
         for window in _windows(upright.width, upright.height, size, contract, settings):

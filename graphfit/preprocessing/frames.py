@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from graphfit.errors import InputError, ToolchainError, first_line
+from graphfit.errors import InputError, first_line
 from graphfit.graph import Array
 from graphfit.preprocessing.frame_settings import RAW_FORMATS, FrameSettings
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 RAW_SUFFIXES = (*(f".{name}" for name in RAW_FORMATS), ".yuy2", ".yuv", ".raw")
-MISSING_EXTRA = "images and camera frames need the camera extra: pip install 'graphfit[camera]'"
 BYTES_PER_TWO_PIXELS = {"nv12": 3, "nv16": 4, "nv24": 6, "yuyv": 4}
 
 
@@ -32,20 +31,29 @@ def picture(name: str, array: Array) -> Frame:
 
 
 def read_image(path: Path) -> Frame:
-    try:
-        from PIL import Image, ImageOps
-    except ImportError as error:
-        raise ToolchainError(f"{path}: {MISSING_EXTRA}") from error
+    from PIL import Image, ImageOps
+
     try:
         with Image.open(path) as image:
             upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey rather than scale it.
-                return picture(
-                    str(path), (np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8)[..., None]
-                )
+            if upright.mode[0] in "IF":  # Pillow would clip deep grey rather than scale it.
+                has_no_scale = (image.format, image.mode) == ("TIFF", "I")
+                return picture(str(path), _grey_bytes(path, np.asarray(upright), has_no_scale)[..., None])
             return picture(str(path), np.asarray(upright.convert("RGB")))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: not a readable image: {first_line(error)}") from error
+
+
+def _grey_bytes(path: Path, pixels: Array, has_no_scale: bool) -> Array:
+    step = "save it with 8 or 16 bits a pixel, or give the model's input as a .npy file"
+    if has_no_scale:
+        raise InputError(f"{path}: its 32-bit or signed pixels do not say which value is white; {step}")
+    if pixels.dtype.kind != "f":
+        return (pixels >> 8).astype(np.uint8)
+    if not 0 <= pixels.min() <= pixels.max() <= 1:
+        span = f"{pixels.min():.4g} to {pixels.max():.4g}"
+        raise InputError(f"{path}: its float pixels run from {span}, not within 0 to 1; {step}")
+    return np.rint(pixels * 255).astype(np.uint8)
 
 
 def read_raw_frames(path: Path, settings: FrameSettings) -> list[Frame]:

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from graphfit.errors import InputError, first_line
+from graphfit.files import note_input
 from graphfit.graph import Array
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.frames import IMAGE_SUFFIXES, RAW_SUFFIXES, Frame, read_image, read_raw_frames
@@ -42,6 +43,8 @@ def readers(path: Path, settings: FrameSettings) -> list[Reader]:
     usable = [file for file in files if file.suffix.lower() in known]
     if not usable:
         raise InputError(f"--data {path}: found no images, .npy or .npz files, or raw frames (such as .nv12)")
+    for file in usable:
+        note_input(file)
     return [partial(_read, file, settings) for file in usable]
 
 

@@ -34,7 +34,7 @@ class Sidecars:
                 )
                 continue
             ours = {**document.get(edgefirst.OURS, {}), "schema": edgefirst.OUR_SCHEMA, "model": output.name}
-            write_text(path, json.dumps(document | {edgefirst.OURS: ours}, indent=2) + "\n")
+            write_text(path, json.dumps(document | {edgefirst.OURS: ours}, indent=2) + "\n", update=True)
         return warnings
 
 

@@ -41,7 +41,7 @@ def check_names(profile: Profile, format: str, path: Path) -> None:
 def _refusal(path: Path, mistakes: list[str]) -> InputError:
     lines = [f"{path}: {mistake}" for mistake in dict.fromkeys(mistakes)]
     more = [f"and {len(lines) - MOST_SHOWN} more"] if len(lines) > MOST_SHOWN else []
-    return InputError("\n".join(lines[:MOST_SHOWN] + more))
+    return InputError(*lines[:MOST_SHOWN], *more)
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -51,9 +51,8 @@ class Baseline:
             model: {target: asdict(record) for target, record in targets.items()}
             for model, targets in self._records.items()
         }
-        write_text(
-            self.path, json.dumps({"schema": SCHEMA, "models": models}, indent=2, sort_keys=True) + "\n"
-        )
+        text = json.dumps({"schema": SCHEMA, "models": models}, indent=2, sort_keys=True)
+        write_text(self.path, text + "\n", update=True)
 
     def _key(self, model: str) -> str:
         return Path(os.path.relpath(model, self.path.parent)).as_posix()

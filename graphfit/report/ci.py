@@ -10,7 +10,8 @@ from graphfit import __version__
 from graphfit.linting.finding import Finding, catalogue
 from graphfit.linting.result import LintReport, LintResult
 from graphfit.report import phrases
-from graphfit.report.terminal import printable
+from graphfit.report.document import markdown_text
+from graphfit.wording import printable
 
 SARIF_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 MOST_LOCATIONS = 50
@@ -56,18 +57,18 @@ def sarif(report: LintReport) -> dict[str, Any]:
 
 def _location(model: str) -> dict[str, Any]:
     file = _file_of(model)
-    uri = Path(file).as_uri() if Path(file).is_absolute() else quote(file)
+    uri = Path(file).as_uri() if Path(file).is_absolute() else quote(os.fsencode(file))
     # A model has no lines, but GitHub shows no result without one.
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
 
 
 def _sarif_result(result: LintResult, finding: Finding, rule_index: int) -> dict[str, Any]:
-    nodes = [{"name": name, "kind": "element"} for name in finding.nodes[:MOST_LOCATIONS]]
+    nodes = [{"name": printable(name), "kind": "element"} for name in finding.nodes[:MOST_LOCATIONS]]
     return {
         "ruleId": finding.code,
         "ruleIndex": rule_index,
         "level": finding.severity,
-        "message": {"text": phrases.full_message(result, finding)},
+        "message": {"text": printable(phrases.full_message(result, finding))},
         "locations": [_location(result.model) | ({"logicalLocations": nodes} if nodes else {})],
         "properties": {"target": result.target, "fix": finding.fix},
     }
@@ -85,7 +86,7 @@ def github(report: LintReport) -> str:
 
 def _annotation(level: str, model: str, title: str, message: str) -> str:
     def escaped(text: str, special: str) -> str:
-        return re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", text)
+        return re.sub(f"[%{special}]", lambda found: f"%{ord(found[0]):02X}", printable(text))
 
     properties = f"file={escaped(_file_of(model), ':,')},title={escaped(title, ':,')}"
     return f"::{level} {properties}::{escaped(message, '')}"
@@ -98,19 +99,15 @@ def markdown(report: LintReport) -> str:
     lines += [_markdown_row(heading), "|" + " --- |" * len(heading)]
     lines += [_markdown_row((result.model, *phrases.table_row(result))) for result in report.results]
     for result in failing:
-        lines += ["", f"**{_markdown_text(result.model)}** on {_markdown_text(result.target)}", ""]
+        lines += ["", f"**{markdown_text(result.model)}** on {markdown_text(result.target)}", ""]
         for finding in result.findings[:MOST_MARKDOWN_FINDINGS]:
-            text = _markdown_text(phrases.full_message(result, finding).removeprefix(f"{result.target}: "))
+            text = markdown_text(phrases.full_message(result, finding).removeprefix(f"{result.target}: "))
             lines.append(f"- {finding.severity} `{finding.code}`: {text}")
         if (hidden := len(result.findings) - MOST_MARKDOWN_FINDINGS) > 0:
             lines.append(f"- and {hidden} more")
-    lines += [f"\nCannot be read: {_markdown_text(problem.message)}" for problem in report.errors]
+    lines += [f"\nCannot be read: {markdown_text(problem.message)}" for problem in report.errors]
     return "\n".join(lines)
 
 
 def _markdown_row(cells: tuple[str, ...]) -> str:
-    return f"| {' | '.join(map(_markdown_text, cells))} |"
-
-
-def _markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~@#$])", r"\\\1", printable(text))
+    return f"| {' | '.join(map(markdown_text, cells))} |"

@@ -1,11 +1,11 @@
 """A report as a list of blocks, so that its content is written once for text, Markdown and HTML."""
 
+import html
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 
-from graphfit.report.terminal import printable
+from graphfit.wording import printable
 
 
 @dataclass(frozen=True)
@@ -58,23 +58,29 @@ def as_text(blocks: Sequence[Block]) -> str:
     return "\n".join(lines).strip("\n")
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\|*<\[`]|(?<!\w)_)", r"\\\1", printable(text))
+def escape(text: str) -> str:
+    """Text for an HTML page."""
+    return html.escape(printable(text))
+
+
+def markdown_text(text: str) -> str:
+    """Text for Markdown, where GitHub also reads mentions, references and formulas."""
+    return re.sub(r"([\\`*\[\]<>|&~@#$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
 
 
 def as_markdown(title: str, blocks: Sequence[Block]) -> str:
-    parts = [f"# {_markdown(title)}"]
+    parts = [f"# {markdown_text(title)}"]
     for block in blocks:
         if isinstance(block, Heading):
-            parts.append(f"## {_markdown(block.text)}")
+            parts.append(f"## {markdown_text(block.text)}")
         elif isinstance(block, Table) and block.rows:
             header = block.header or [""] * len(block.rows[0])
             rows = [header, ["---"] * len(header), *block.rows]
-            parts.append("\n".join(f"| {' | '.join(map(_markdown, row))} |" for row in rows))
+            parts.append("\n".join(f"| {' | '.join(map(markdown_text, row))} |" for row in rows))
         elif isinstance(block, Bullets):
-            parts.append("\n".join(f"- {_markdown(item)}" for item in block.items))
+            parts.append("\n".join(f"- {markdown_text(item)}" for item in block.items))
         elif isinstance(block, str):
-            parts.append(_markdown(block))
+            parts.append(markdown_text(block))
     return "\n\n".join(parts) + "\n"
 
 

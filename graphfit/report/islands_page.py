@@ -3,12 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from html import escape
 from importlib.resources import files
 
 from graphfit.linting.picture import Box, Link, Picture
 from graphfit.linting.result import LintResult
 from graphfit.report import phrases
+from graphfit.report.document import escape
 
 BOX_WIDTH, BOX_HEIGHT, GAP_X, GAP_Y, MARGIN = 210, 46, 18, 40, 12
 LANE_WIDTH, MOST_LANES = 9, 12

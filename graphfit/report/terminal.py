@@ -8,15 +8,11 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphfit.wording import printable as printable
+
 CODES = {"bold": "1", "dim": "2", "error": "1;31", "good": "1;32", "warning": "1;33", "note": "1;36"}
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;]*m")
-CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e]")
 WIDEST = 120
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not be able to move the cursor or start a line."""
-    return CONTROL_CHARACTER.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 @dataclass(frozen=True)

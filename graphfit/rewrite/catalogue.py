@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from graphfit.errors import InputError, first_line, suggest
-from graphfit.files import StrPath
+from graphfit.files import StrPath, note_input
 from graphfit.rewrite.rule import Rule
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 
@@ -78,6 +78,7 @@ def _rules_from_file(path: Path) -> list[Rule]:
     spec = importlib.util.spec_from_file_location(f"graphfit_user_rules_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError(f"{path}: no such Python file")
+    note_input(path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)

@@ -38,4 +38,6 @@ def record(name: str, path: Path) -> None:
         home().mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{home()}: cannot create: {error.strerror}") from error
-    write_text(settings_file(), json.dumps({"version": VERSION, "paths": paths}, indent=2) + "\n")
+    write_text(
+        settings_file(), json.dumps({"version": VERSION, "paths": paths}, indent=2) + "\n", update=True
+    )

@@ -100,13 +100,17 @@ def test_the_inputs_data_file_survives_a_clash_of_names(folder):
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
 def test_a_full_disk_or_ctrl_c_leaves_the_old_output_and_nothing_else(folder, monkeypatch, failure):
     Path("out.onnx").write_bytes(b"yesterday's")
-    before, write = listing(folder), Path.write_bytes
+    before, real_open = listing(folder), Path.open
 
-    def write_half(path, data):
-        write(path, data[: len(data) // 2])
+    def write_half(path, mode="r", *arguments, **options):
+        file = real_open(path, mode, *arguments, **options)
+        if mode != "wb":
+            return file
+        with file:
+            file.write(b"half")
         raise failure
 
-    monkeypatch.setattr(Path, "write_bytes", write_half)
+    monkeypatch.setattr(Path, "open", write_half)
     run = cli("fix", "cut.onnx", "-t", "toy.toml", "-o", "out.onnx")
     assert listing(folder) == before
     assert (run.code, "out.onnx: cannot write: No space" in run.err) == (

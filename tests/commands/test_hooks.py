@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
-from tests.cli_support import sandwich, saved, toy_target
+from tests.cli_support import cli, sandwich, saved, toy_target
 
 ROOT = Path(__file__).parents[2]
 
@@ -60,3 +61,24 @@ def test_an_island_blocks_the_commit_until_it_is_fixed(repository, tmp_path):
     assert "files were modified by this hook" in repository("graphfit-fix").stdout
     passed = repository("graphfit-lint")
     assert (passed.returncode, "skipped: pointer.tflite" in passed.stdout) == (0, True)
+
+
+def test_the_fix_hook_keeps_what_the_application_feeds(repository, tmp_path):
+    path = saved(sandwich(), tmp_path / "m.onnx")
+    (tmp_path / "graphfit.toml").write_text(
+        'targets = ["toy.toml"]\npreprocessing = { normalize = "unsigned", input-type = "uint8" }\n'
+    )
+    assert "leaves out the configuration's `preprocessing`" in repository("graphfit-fix").stdout
+    graph = onnx.load(path).graph
+    assert graph.input == sandwich().graph.input
+    assert "Softsign" not in [node.op_type for node in graph.node]
+
+
+def test_fix_passes_what_the_baseline_accepts(tmp_path):
+    path, target = saved(sandwich("Sin"), tmp_path / "m.onnx"), toy_target(tmp_path)
+    (tmp_path / "graphfit.toml").write_text('baseline = "known.json"\n')
+    assert cli("fix", path, "-t", target, "--in-place").code == 1
+    assert cli("lint", path, "-t", target, "--update-baseline").code == 0
+    assert cli("fix", path, "-t", target, "--in-place").code == 0
+    saved(sandwich("Cos"), path)
+    assert cli("fix", path, "-t", target, "--in-place").code == 1

@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from graphfit import InputError
 from graphfit.formats import load
@@ -14,8 +15,7 @@ TWO_INPUTS = "(int64[1,4] ids, float[2] gain) => (float[2] y) { y = Relu(gain) }
 
 @pytest.fixture
 def camera():
-    pytest.importorskip("edgefirst.image")
-    return pytest.importorskip("PIL.Image")
+    return Image
 
 
 def raw_pixels(path, **settings):
@@ -170,3 +170,29 @@ def test_a_picture_needs_a_fixed_size(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     with pytest.raises(InputError, match="--shape"):
         load_data(load(tmp_path / "m.onnx"), saved(tmp_path, pixels()))
+
+
+GREYS = np.arange(48).reshape(6, 8) * 5
+
+
+@pytest.mark.parametrize("deep", [(GREYS / 255).astype(np.float32), (GREYS * 257).astype(np.uint16)])
+def test_a_deep_tiff_is_scaled_to_bytes(tmp_path, deep):
+    Image.fromarray(deep).save(tmp_path / "a.tiff")
+    np.testing.assert_array_equal(raw_pixels(tmp_path)[0][..., 1], GREYS)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cause"), [(np.int32, "do not say which value is white"), (np.float32, "run from 0 to 235")]
+)
+def test_a_tiff_with_no_known_white_is_refused(tmp_path, dtype, cause):
+    Image.fromarray(GREYS.astype(dtype)).save(tmp_path / "a.tiff")
+    with pytest.raises(InputError, match=f"a.tiff: .*{cause}"):
+        raw_pixels(tmp_path)
+
+
+def test_samples_in_which_nothing_varies_get_a_warning(tmp_path):
+    Image.new("RGB", (8, 6), "red").save(tmp_path / "red.png")
+    Image.fromarray(GREYS.astype(np.uint8)).save(tmp_path / "ramp.png")
+    saved(tmp_path, np.zeros((1, 3, 6, 8)))
+    (warning,) = load_data(load(onnx_model()), tmp_path, FrameSettings(normalize="raw")).warnings
+    assert f"nothing varies within {tmp_path / 'red.png'}, {tmp_path / 'sample.npy'}, so" in warning

@@ -86,8 +86,8 @@ def test_the_command_exits_1_below_the_threshold(tmp_path, data):
     ("target", "name", "options", "message"),
     [
         ("coreml", "q.onnx", {}, "names no quantisation scheme"),
-        ("qnn-htp", "m.onnx", {}, "is the float model"),
-        ("qnn-htp", "nowhere/q.onnx", {}, "no such folder"),
+        ("qnn-htp", "m.onnx", {}, "reads that file"),
+        ("qnn-htp", "nowhere/q.onnx", {}, "there is no folder"),
         ("qnn-htp", "q.onnx", {"activations": "int4"}, "not one of uint8"),
         ("qnn-htp", "q.onnx", {"exclude": ["yy"]}, "no node 'yy'"),
     ],

@@ -7,11 +7,13 @@ list in JSON such as `[0, 0, 224, 224]`, or the path of a `.npy` file. One numbe
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphfit.errors import InputError, first_line
+from graphfit.files import note_input
 from graphfit.fixing.interface.boundary import Convert, InterfaceChange
 from graphfit.formats.inputs import find_input
 from graphfit.graph import Array, Tensor, Unknown
@@ -48,6 +50,7 @@ def _adding(name: str, value: Array) -> Convert:
 def _read(given: Any, problem: str) -> Array:
     try:
         if isinstance(given, str) and given.lower().endswith(".npy"):
+            note_input(Path(given))
             return np.asarray(np.load(given, allow_pickle=False))
         if isinstance(given, str):
             text = given.strip().lower()

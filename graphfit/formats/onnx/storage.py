@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
+from graphfit.files import atomic_writer
 from graphfit.formats.onnx.skim import LARGE_BYTES
 from graphfit.formats.onnx.types import onnx_type
 from graphfit.formats.onnx.weights import Weights, is_elsewhere, stored_bytes
@@ -44,7 +45,8 @@ class Storage:
         too_large = sum(map(stored_bytes, tensors)) > LARGEST_SINGLE_FILE
         outside = too_large or bool(self._weights.files)
         if large := [t for t in tensors if outside and stored_bytes(t) >= SMALLEST_EXTERNAL]:
-            names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in count())
+            stem = path.name.encode(errors="replace").decode().replace("?", "_")  # A model holds only UTF-8.
+            names = (f"{stem}{f'.{number}' if number else ''}.data" for number in count())
             written.append(path.with_name(next(name for name in names if name not in reserved_names)))
             self._write_data_file(large, written[-1])
         for tensor in tensors:
@@ -52,11 +54,12 @@ class Storage:
                 tensor.raw_data = b"".join(self._chunks(tensor))
                 tensor.ClearField("external_data")
                 tensor.ClearField("data_location")
-        path.write_bytes(model.SerializeToString())
+        with atomic_writer(path) as file:
+            file.write(model.SerializeToString())
         return written
 
     def _write_data_file(self, tensors: list[TensorProto], path: Path) -> None:
-        with path.open("wb") as file:
+        with atomic_writer(path) as file:
             for tensor in tensors:
                 if stored_bytes(tensor) >= 256 * ALIGNMENT:
                     file.write(bytes(-file.tell() % ALIGNMENT))
