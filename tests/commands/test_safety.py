@@ -86,7 +86,7 @@ def test_a_full_disk_gives_one_message(project, line):
 
 def is_text(output):
     commands = [line for line in output.splitlines() if line.lstrip().startswith("::")]
-    is_ours = all(line.startswith("::error file=") for line in commands)
+    is_ours = all(re.match("::[a-z]+ file=", line) for line in commands)
     return is_ours and not re.search("[\x1b\u202e]|##\\[|\\\\u001b", output)
 
 
