@@ -1,8 +1,8 @@
-"""Write rules/ and docs/findings.md from the docstrings of the rules and findings."""
+"""Write the references of rules, findings and facts from their docstrings."""
 
 from pathlib import Path
 
-from graphfit.manual import finding_pages, rule_pages
+from graphfit.manual import fact_meanings, finding_pages, rule_pages
 from graphfit.report.pages import generated_files
 
 ROOT = Path(__file__).parent.parent
@@ -12,7 +12,7 @@ def main() -> None:
     (ROOT / "rules").mkdir(exist_ok=True)
     for stale in (ROOT / "rules").glob("*.md"):
         stale.unlink()
-    for path, text in generated_files(rule_pages(), finding_pages()).items():
+    for path, text in generated_files(rule_pages(), finding_pages(), fact_meanings()).items():
         (ROOT / path).write_text(text, encoding="utf-8")
 
 

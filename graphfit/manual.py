@@ -11,6 +11,8 @@ from graphfit.files import StrPath
 from graphfit.fixing import interface
 from graphfit.linting import policy
 from graphfit.linting.finding import catalogue
+from graphfit.profiles.facts import computed_facts
+from graphfit.profiles.facts.tensors import PROPERTIES
 from graphfit.rewrite.catalogue import all_rules
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, MANUALS
@@ -69,3 +71,13 @@ def rule_pages(extra: Sequence[StrPath | Rule] = ()) -> list[RulePage]:
 def finding_pages() -> list[FindingPage]:
     manuals = catalogue() | {manual.code: manual for manual in policy.MANUALS}
     return [FindingPage(m.name, m.text, code, m.severity) for code, m in sorted(manuals.items())]
+
+
+def fact_meanings() -> dict[str, dict[str, str]]:
+    """What a profile's limits can be about: each fact's description, under the heading of its kind."""
+    groups = {"Properties of a tensor": {name: f"{each.meaning}." for name, each in PROPERTIES.items()}}
+    for name, function in sorted(computed_facts().items()):
+        vendor = function.__module__.partition(".targets.")[2].partition(".")[0]
+        heading = f"Facts of a node, for {vendor.capitalize()}" if vendor else "Facts of a node"
+        groups.setdefault(heading, {})[name] = " ".join((function.__doc__ or "").split())
+    return groups

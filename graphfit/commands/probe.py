@@ -10,6 +10,7 @@ from typing import Any
 
 from graphfit.errors import InputError, ToolchainError, suggest
 from graphfit.files import StrPath, check_destination, write_text
+from graphfit.probing import observations
 from graphfit.probing.asking import Asker
 from graphfit.probing.engine import measure
 from graphfit.probing.entries import Change, additions, changes, measured_findings
@@ -87,7 +88,9 @@ def probe(
     listed = list(additions(findings, known)) if variant else findings + carried
     text = profile_text(settings, listed, is_whole=not variant)
     if output is not None:
-        write_text(Path(output), text)
+        seen = observations.stored(base.path, (each.op for each in carried)) | observations.observed(listed)
+        write_text(Path(output), text, update=is_measured_again)
+        write_text(observations.file_beside(Path(output)), observations.as_text(seen), update=True)
     found = None if old is None else tuple(changes(old, _loaded(text), chosen))
     return _result(base.name, tool, output, text, findings, asker.counts["models"], found)
 

@@ -1,23 +1,23 @@
-"""Write findings as a profile: the target's own settings, then the operators, one limit a line."""
+"""Write findings as a profile: the target's own settings, then the operators and their limits."""
 
 import json
 import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from graphfit.files import read_toml
 from graphfit.probing.knowledge import Finding
-from graphfit.probing.limits import Data, both, statement
+from graphfit.probing.limits import Data, statement
 from graphfit.profiles.loader import parent_path, profile_folder
 
 HEADING = "# Written by `graphfit probe`. Put changes of your own in a profile that extends this one."
 OPERATOR_KEYS = ("supported", "unsupported", "ops", "limits", "drop", "evidence", "extends", "name")
 LEAST_SHARED = 4
-WIDTH = 110
+WIDTH, WIDEST_ROW = 110, 140
 
 
 def settings_of(path: Path, format: str) -> Data:
@@ -60,15 +60,12 @@ def profile_text(settings: Data, findings: Sequence[Finding], is_whole: bool = T
     supported = [finding.op for finding in findings if finding.supported]
     first = {key: settings[key] for key in ("schema", "format") if key in settings}
     lines = [HEADING, *(_pair(key, value) for key, value in (first | settings).items() if value != [])]
-    lines += [
-        "",
-        _list("supported", supported),
-        _list("unsupported", [finding.op for finding in findings if finding.supported is False]),
-    ]
+    unsupported = [finding.op for finding in findings if finding.supported is False]
+    lines += ["", _list("supported", supported), _list("unsupported", unsupported)]
     shared = _shared(findings)
     for limit, ops in shared.values():
         others = [op for op in supported if op not in ops]
-        lines += ["", "[[limits]]", *(_pair(*item) for item in _finished(limit).items())]
+        lines += ["", "[[limits]]", *_spread(limit)]
         is_general = is_whole and len(others) < len(ops) and "when" not in limit
         is_general &= limit.get("effect") != "reject"  # That would hold for the unsupported ones too.
         lines += [_list("except", others)] if is_general else [_list("ops", ops)]
@@ -82,43 +79,63 @@ def _identity(limit: Data) -> str:
 
 
 def _shared(findings: Sequence[Finding]) -> dict[str, tuple[Data, list[str]]]:
-    """The limits that many operators have, with their evidence pooled, the most common first."""
+    """The limits that many operators have, the most common first."""
     holders: defaultdict[str, dict[str, Data]] = defaultdict(dict)
     for finding in findings:
         for limit in finding.limits:
             holders[_identity(limit)][finding.op] = limit
-    shared = {}
-    for key, limits in sorted(holders.items(), key=lambda item: (-len(item[1]), item[0])):
-        if len(limits) >= LEAST_SHARED:
-            evidence = reduce(both, (limit.get("evidence", {}) for limit in limits.values()))
-            shared[key] = (next(iter(limits.values())) | {"evidence": evidence}, list(limits))
-    return shared
+    ranked = sorted(holders.items(), key=lambda item: (-len(item[1]), item[0]))
+    return {key: (next(iter(of.values())), list(of)) for key, of in ranked if len(of) >= LEAST_SHARED}
 
 
 def _operator(finding: Finding, limits: list[Data]) -> Iterator[str]:
     if not (limits or finding.fails or finding.tool):
         return
-    yield from ("", f"[ops.{_key(finding.op)}]")
+    rows = sorted(((f"    {_value(_finished(limit))},", limit) for limit in limits), key=itemgetter(0))
+    is_wide = any(len(row) > WIDEST_ROW for row, _ in rows)
+    yield ""
+    if finding.tool or finding.fails or not is_wide:
+        yield f"[ops.{_key(finding.op)}]"
     if finding.tool:
         yield _pair("evidence", {"kind": "measured", "tool": finding.tool})
     if finding.fails:
         yield _pair("effect", "fail")
-    if limits:
-        yield from ("limits = [", *sorted(f"    {_value(_finished(limit))}," for limit in limits), "]")
+    if is_wide:
+        for _, limit in rows:
+            yield from (f"[[ops.{_key(finding.op)}.limits]]", *_spread(limit))
+    elif rows:
+        yield from ("limits = [", *(row for row, _ in rows), "]")
+
+
+def _spread(limit: Data) -> Iterator[str]:
+    """A limit on a line for each key."""
+    for key, value in _finished(limit).items():
+        if isinstance(value, list):
+            yield _list(key, value)
+        elif isinstance(value, dict) and len(_pair(key, value)) > WIDEST_ROW:
+            yield from (f"{key}.{_pair(*item)}" for item in value.items())
+        else:
+            yield _pair(key, value)
 
 
 def _finished(limit: Data) -> Data:
+    """Without the values that were seen, which go beside the profile."""
     order = ("facts", "min", "max", "multiple_of", "allowed", "refused", "use", "when", "effect")
-    evidence = {"evidence": {"kind": "measured", **limit["evidence"]}} if limit.get("evidence") else {}
+    tool = limit.get("evidence", {}).get("tool")
+    evidence = {"evidence": {"kind": "measured", "tool": tool}} if tool else {}
     return {key: limit[key] for key in order if key in limit} | evidence
 
 
-def _list(key: str, names: Sequence[str]) -> str:
+def _list(key: str, names: Sequence[Any]) -> str:
     line = _pair(key, list(names))
     if len(line) <= WIDTH:
         return line
     body = textwrap.fill(
-        line[len(key) + 4 : -1] + ",", WIDTH, initial_indent="    ", subsequent_indent="    "
+        line[len(key) + 4 : -1] + ",",
+        WIDTH,
+        initial_indent="    ",
+        subsequent_indent="    ",
+        break_on_hyphens=False,
     )
     return f"{key} = [\n{body}\n]"
 

@@ -1,6 +1,6 @@
 """The manual's pages as Markdown, which also reads well in a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from graphfit.manual import FindingPage, RulePage
 
@@ -18,7 +18,9 @@ def markdown_page(page: FindingPage | RulePage, level: int = 1) -> str:
     return f"{'#' * level} {title}\n\n{facts}\n\n{page.text}\n"
 
 
-def generated_files(rules: Sequence[RulePage], findings: Sequence[FindingPage]) -> dict[str, str]:
+def generated_files(
+    rules: Sequence[RulePage], findings: Sequence[FindingPage], facts: Mapping[str, Mapping[str, str]]
+) -> dict[str, str]:
     """The text of each generated file, by its path in the repository."""
     rows = [
         f"| [{p.name}]({p.name}.md) | {p.kind} | {', '.join(p.formats)} | {_cell(p.summary)} |" for p in rules
@@ -34,7 +36,20 @@ def generated_files(rules: Sequence[RulePage], findings: Sequence[FindingPage]) 
     files = {f"rules/{page.name}.md": markdown_page(page) for page in rules}
     files["rules/README.md"] = "\n".join(index) + "\n"
     files["docs/findings.md"] = "\n".join([intro, *(markdown_page(page, 2) for page in findings)])
+    files["device_profiles/README.md"] = _facts_page(facts)
     return {path: f"{GENERATED}\n{text}" for path, text in files.items()}
+
+
+def _facts_page(groups: Mapping[str, Mapping[str, str]]) -> str:
+    lines = [
+        "# Facts",
+        "",
+        "What a [profile's](../docs/profiles.md) limits can name, besides a node's settings.",
+    ]
+    for heading, meanings in groups.items():
+        lines += ["", f"## {heading}", "", "| name | meaning |", "| --- | --- |"]
+        lines += [f"| `{name}` | {_cell(meaning)} |" for name, meaning in meanings.items()]
+    return "\n".join(lines) + "\n"
 
 
 def _cell(text: str) -> str:

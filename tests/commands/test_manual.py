@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import graphfit
-from graphfit.manual import finding_pages, rule_pages
+from graphfit.manual import fact_meanings, finding_pages, rule_pages
 from graphfit.report.pages import generated_files
 from tests.cli_support import cli
 
@@ -11,8 +11,14 @@ ROOT = Path(__file__).parents[2]
 def test_the_generated_pages_are_current():
     """If not, run `python docs/generate.py`."""
     on_disk = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in ROOT.glob("rules/*.md")}
-    on_disk["docs/findings.md"] = (ROOT / "docs/findings.md").read_text("utf-8")
-    assert on_disk == generated_files(rule_pages(), finding_pages())
+    on_disk |= {
+        name: (ROOT / name).read_text("utf-8") for name in ("docs/findings.md", "device_profiles/README.md")
+    }
+    assert on_disk == generated_files(rule_pages(), finding_pages(), fact_meanings())
+
+
+def test_every_fact_is_described():
+    assert not [name for group in fact_meanings().values() for name, text in group.items() if not text]
 
 
 def test_explain_knows_findings_by_code_or_name_and_rules():

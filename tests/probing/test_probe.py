@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
 import graphfit
 from graphfit.commands import probe as command
 from graphfit.errors import InputError, ToolchainError
+from graphfit.files import read_json
 from graphfit.formats import load
 from graphfit.probing import plans
 from graphfit.probing.cases import Plan
@@ -79,11 +81,9 @@ def test_the_limits_are_few_and_have_evidence_on_both_sides(probed):
     (widest,) = [
         limit for limit in profile["ops"]["Relu"]["limits"] if limit["facts"] == ["input0.shape[-1]"]
     ]
-    assert (widest["max"], widest["evidence"]["accepted"][-1], widest["evidence"]["refused"][0]) == (
-        1000,
-        1000,
-        1001,
-    )
+    seen = read_json(Path(result.output).with_suffix(".evidence.json"))["operators"]["Relu"]
+    (edge,) = [each for each in seen if each["limit"] == widest]
+    assert (widest["max"], edge["accepted"][-1], edge["refused"][0]) == (1000, 1000, 1001)
     assert [limit["facts"] for limit in profile["limits"]] == [["tensors.static"]]
 
 
@@ -130,6 +130,8 @@ def test_a_new_version_shows_what_changed_and_keeps_the_rest(probed, tmp_path):
     tools = {op: entry.evidence.tool for op, entry in load_profile(new).ops.items()}
     assert (tools["Relu"], tools["Softmax"], tools["Softsign"]) == ("fake 2.0", "fake 1.0", "fake 1.0")
     assert not load_profile(new).ops["Softsign"].supported
+    before, after = (read_json(Path(each).with_suffix(".evidence.json"))["operators"] for each in (old, new))
+    assert after["Softmax"] == before["Softmax"] and after["Relu"] != before["Relu"]
 
 
 def test_a_variant_holds_only_what_is_new(probed, tmp_path):

@@ -80,7 +80,7 @@ def _subject(name: str, head: str, steps: list[str]) -> Reader:
             raise FactError(f"'{name}' names no property of a tensor{hint or ', such as .type or .rank'}")
         return computed_facts().get(head) or (lambda node: _setting(node, head))
     property_name = steps.pop(0)
-    get = PROPERTIES[property_name]
+    get = PROPERTIES[property_name].read
     if head in GROUPS:
         return _of_group(GROUPS[head], get)
     absent = False if property_name == "present" else None
