@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -132,6 +132,19 @@ class Toolchain:
         files = ModelFiles(model, self.adapter.format, weights_folder)
         extra = {**(options or {}), **({} if place else {"skip_verdict": "1", "verbose": "0"})}
         return self._execute(files, list(feeds), extra, timeout)
+
+    def session(self, model: ModelSource, weights_folder: Path | None = None) -> Callable[[Values], Values]:
+        """Load a model for runs that depend on each other. It stays until the next one is loaded.
+
+        Any failure, now or in a run, is a `ToolchainError`.
+        """
+        with self.staged(ModelFiles(model, self.adapter.format, weights_folder), named=False) as (
+            path,
+            staging,
+        ):
+            options = {**staging, "skip_verdict": "1", "verbose": "0"}
+            self.worker.call("open_session", self.timeout, model=path, options=options)
+        return lambda feed: dict(self.worker.call("step", self.timeout, feed=feed))
 
     def _execute(
         self, files: ModelFiles, feeds: list[Values], options: dict[str, str], timeout: float | None

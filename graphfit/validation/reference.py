@@ -15,7 +15,7 @@ from graphfit.runtimes.worker.wire import SIGNATURE
 from graphfit.validation.exactness import difference, is_informative
 from graphfit.validation.feeds import RANGES, CannotFeed, Feed, main_sizes, make_feed, plan_feeds, trial_count
 from graphfit.validation.metrics import OutputError, dequantized, measure
-from graphfit.validation.randomness import UNSEEDED_OPERATORS, draws_random_numbers, with_seeds
+from graphfit.validation.randomness import UNSEEDED_OPERATORS, depends_on_chance, with_seeds
 from graphfit.validation.specs import InputSpec, input_specs
 
 Convert = Callable[[Values], Values]
@@ -90,7 +90,7 @@ class Reference:
             (key, input_specs(model, graph)) for key, graph in _other_signatures(model)
         ]
         self._quantization = {tensor.name: tensor.quantization for tensor in model.graph.outputs}
-        self._random = draws_random_numbers(model)
+        self._random = depends_on_chance(model)
         self._may_vary = any(node.op in UNSEEDED_OPERATORS for node in model.walk())
         self._options = AS_WRITTEN[self._format]
         if any(node.op in XNNPACK_ONLY for node in model.walk()):
@@ -185,12 +185,12 @@ class Reference:
         self,
         candidate: ModelSource,
         *,
-        tail: ModelSource | None = None,
+        tail: ModelSource | list[ModelSource] | None = None,
         feeds: Sequence[Values] | None = None,
         convert_feed: Convert | None = None,
         convert_outputs: Convert | None = None,
     ) -> Comparison:
-        """Compare `candidate`, followed by `tail` if there is one, with the original.
+        """Compare `candidate`, followed by the model or models of `tail`, with the original.
 
         Where the interface has changed, `convert_feed` turns the original's inputs into the
         candidate's, and `convert_outputs` the candidate's outputs into the original's. Or `feeds`
@@ -202,7 +202,7 @@ class Reference:
             values = [feed.values for feed in planned] if feeds is None else list(feeds)
             values = [convert_feed(dict(each)) for each in values] if convert_feed else values
             return (
-                self._chain(candidate, tail, values)
+                self._chain([candidate, *(tail if isinstance(tail, list) else [tail])], values)
                 if tail
                 else self._run(self._candidates, candidate, values)
             )
@@ -221,23 +221,26 @@ class Reference:
             return Comparison("unverified", "the original gives different outputs on each run")
         return comparison
 
-    def _chain(self, head: ModelSource, tail: ModelSource, feeds: list[Values]) -> Execution:
+    def _chain(self, parts: Sequence[ModelSource], feeds: list[Values]) -> Execution:
+        """Each part is fed by name, from the caller's inputs and from what earlier parts returned."""
         from graphfit.formats import load
 
-        def inputs_of(source: ModelSource, pools: list[Values]) -> list[Values]:
-            names = [tensor.name for tensor in load(source).graph.inputs]
-            return [{name: pool[name] for name in names if name in pool} for pool in pools]
-
-        first = self._run(self._candidates, head, inputs_of(head, feeds))
-        if not first.placement.loads:
-            return first
-        pools = [{**feed, **(trial.outputs or {})} for feed, trial in zip(feeds, first.trials, strict=True)]
-        second = self._run(self._candidates, tail, inputs_of(tail, pools))
-        trials = tuple(
-            Trial({**a.outputs, **b.outputs}) if a.outputs and b.outputs else Trial(None, a.error or b.error)
-            for a, b in zip(first.trials, second.trials, strict=True)
-        )
-        return Execution(Placement(second.placement.loads, second.placement.error), trials)
+        trials = [Trial({}) for _ in feeds]
+        for part in parts:
+            names = [tensor.name for tensor in load(part).graph.inputs]
+            pools = [{**feed, **(trial.outputs or {})} for feed, trial in zip(feeds, trials, strict=True)]
+            run = self._run(
+                self._candidates, part, [{n: pool[n] for n in names if n in pool} for pool in pools]
+            )
+            if not run.placement.loads:
+                return run
+            trials = [
+                Trial(None, a.error or b.error)
+                if a.outputs is None or not b.outputs
+                else Trial(a.outputs | b.outputs)
+                for a, b in zip(trials, run.trials, strict=True)
+            ]
+        return Execution(Placement(loads=True), tuple(trials))
 
     @cached_property
     def _repeats(self) -> bool:

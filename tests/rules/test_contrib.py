@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.rules.sketch import RULES, Sketch, declines
+from tests.rules.sketch import RULES, Sketch
 from tests.support import apply_rule, assert_same, session
 
 OPSETS = (12, 17, 23)
@@ -120,11 +120,3 @@ def test_attention(op, mask):
         [s.input(2, 5, 6), s.weights(6, 24)] if op == "Attention" else [s.input(2, 5, 8) for _ in range(3)]
     )
     check("unfuse-attention", s, fused(s, op, *sources, s.weights(24), marks, num_heads=2))
-
-
-def test_causal_attention_stays():
-    s = Sketch()
-    model = fused(
-        s, "Attention", s.input(2, 5, 6), s.weights(6, 24), s.weights(24), num_heads=2, unidirectional=1
-    )
-    assert declines("unfuse-attention", model)

@@ -26,6 +26,14 @@ def infer_without_schema(node: Node) -> None:
     try:
         if op in LIKE_FIRST_INPUT:
             output.dtype, output.shape = first.dtype, first.shape
+            for total in node.outputs[3:] if op.startswith("Skip") else ():
+                total.dtype, total.shape = first.dtype, first.shape
+        elif op in ATTENTION:
+            for result, found in zip(node.outputs, ATTENTION[op](node), strict=False):
+                result.dtype, result.shape = first.dtype, found
+        elif op == "GatherBlockQuantized":
+            output.dtype = node.inputs[2].dtype
+            output.shape = _gathered_shape(node, first)
         elif op in ("QuantizeLinear", "DequantizeLinear"):
             typed = node.input(2 if op == "QuantizeLinear" else 1)
             output.dtype, output.shape = typed.dtype if typed else np.dtype(np.uint8), first.shape
@@ -57,7 +65,7 @@ def _shape_of(op: str, node: Node, first: Tensor) -> Shape | None:
             filters, _, *kernel = node.inputs[1].dims
             return (first.dim(0), filters, *_window_counts(node, kernel))
         case "MatMulNBits" | "MatMulBnb4":
-            return (*first.dims[:-1], int(node.attrs["N"]))
+            return (*_sizes(first)[:-1], int(node.attrs["N"]))
         case "QGemm" if node.input(8):
             rows = first.dim(node.attrs.get("transA", 0))
             return rows, node.inputs[3].dim(1 - node.attrs.get("transB", 0))
@@ -66,6 +74,56 @@ def _shape_of(op: str, node: Node, first: Tensor) -> Shape | None:
                 int(size * scale) for size, scale in zip(first.dims, node.arg("scales"), strict=True)
             )
     return None
+
+
+def _sizes(tensor: Tensor) -> Shape:
+    return (tensor.shape or ())[: tensor.rank]
+
+
+def _gathered_shape(node: Node, table: Tensor) -> Shape:
+    sizes, axis = list(table.dims), node.attrs.get("gather_axis", 0) % table.rank
+    if table.type_name == "uint8":
+        sizes[-1] *= 8 // node.attrs.get("bits", 4)
+    return (*sizes[:axis], *_sizes(node.inputs[1]), *sizes[axis + 1 :])
+
+
+def _with_past(length: int | None, past: Tensor | None) -> int | None:
+    before = _sizes(past)[-2] if past else 0
+    return None if length is None or before is None else length + before
+
+
+def _group_query_shapes(node: Node) -> list[Shape]:
+    query, heads, groups = node.inputs[0], node.attrs["num_heads"], node.attrs["kv_num_heads"]
+    batch, count, _ = _sizes(query)
+    width = query.dim(2) // (heads if node.input(1) else heads + 2 * groups)
+    # A cache that has room for the new keys keeps its length.
+    total, room = node.inputs[6].scalar(), _with_past(0, node.input(3))
+    length = None if total is None or room is None else max(total, room)
+    is_plain = not node.input(12) and not node.attrs.get("sliding_window_cache")
+    return [(batch, count, heads * width), *[(batch, groups, length, width)] * (2 * is_plain)]
+
+
+def _multi_head_shapes(node: Node) -> list[Shape]:
+    (batch, count, _), heads = _sizes(node.inputs[0]), node.attrs["num_heads"]
+    kept: list[Shape] = []
+    for new, past in ((node.inputs[1], node.input(6)), (node.inputs[2], node.input(7))):
+        length = None if node.input(8) else _with_past(_sizes(new)[-2], past)
+        kept.append((batch, heads, length, new.dim(-1) // (heads if new.rank == 3 else 1)))
+    return [(batch, count, heads * (kept[1][3] or 0)), *kept]
+
+
+def _projecting_shapes(node: Node) -> list[Shape]:
+    (batch, count, _), heads = _sizes(node.inputs[0]), node.attrs["num_heads"]
+    width = (node.attrs.get("qkv_hidden_sizes") or [node.inputs[1].dim(1) // 3])[-1]
+    length = None if node.input(6) else _with_past(count, node.input(4))
+    return [(batch, count, width), (2, batch, heads, length, width // heads)]
+
+
+ATTENTION = {
+    "GroupQueryAttention": _group_query_shapes,
+    "MultiHeadAttention": _multi_head_shapes,
+    "Attention": _projecting_shapes,
+}
 
 
 def _window_counts(node: Node, kernel: Sequence[int]) -> Iterator[int]:

@@ -25,6 +25,11 @@ def count_macs(node: Node) -> int:
         return _einsum_macs(node)
     if op == "Attention":
         return (inputs[0].size + node.output.size) * inputs[1].dim(-2)
+    if op == "com.microsoft.GroupQueryAttention" and len(node.outputs) > 1:
+        return 2 * node.output.size * node.outputs[1].dim(2)
+    if op == "com.microsoft.MultiHeadAttention" and (keys := node.input(1)):
+        length = keys.dim(1 if keys.rank == 5 else -2) + (past.dim(2) if (past := node.input(6)) else 0)
+        return (inputs[0].size + node.output.size) * length
     return 0
 
 

@@ -75,6 +75,13 @@ class Server:
                 trial = {"error": describe(error)}
             self.emit({**trial, "seconds": time.perf_counter() - start})
 
+    def open_session(self, model: str, options: dict[str, str]) -> None:
+        """Load a model for `step`."""
+        self.session = self.backend(Path(model), {**self.options, **options})
+
+    def step(self, feed: dict[str, Any]) -> dict[str, Any]:
+        return self.session.run(feed)
+
     def describe_system(self) -> dict[str, str]:
         return system.describe()
 
