@@ -16,7 +16,7 @@ NO_SUBGRAPHS: Mapping[str, Graph] = {}
 class Node:
     __slots__ = (
         *("attrs", "graph", "inputs", "kind", "name", "op", "order", "outputs", "source", "subgraphs"),
-        "version",
+        *("made_for", "version"),
     )
 
     def __init__(
@@ -36,6 +36,7 @@ class Node:
         self.version = 1  # The version of the operator: in ONNX, the opset that last changed it.
         self.order = 0  # The place in the file; a new node takes that of the node it replaces.
         self.source: Any = None  # The format's own record. None for a node that a rule made.
+        self.made_for: Node | None = None  # The node at which a rule made this one.
 
     def __repr__(self) -> str:
         return f"Node({self.op}, {self.name!r})"

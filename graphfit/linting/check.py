@@ -7,6 +7,7 @@ from graphfit.graph import Model
 from graphfit.linting.finding import catalogue
 from graphfit.linting.policy import INCONSISTENT_SHAPES, SHAPES_ASSUMED, with_findings, with_settings
 from graphfit.linting.result import LintResult, result_of
+from graphfit.linting.sources import with_sources
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
 from graphfit.simulate import simulate
@@ -35,7 +36,7 @@ def check(
     for node, cause in list(model.misfits.items())[:1]:  # The later ones follow from the first.
         misfit = replace(INCONSISTENT_SHAPES.finding(cause), nodes=(node,))
         result = with_findings(result, [misfit, *result.findings])
-    result = with_settings(result, job.settings)
+    result = with_sources(with_settings(result, job.settings), model)
     return with_findings(
         result, [finding for finding in result.findings if job.selection.shows(finding.code)]
     )

@@ -23,15 +23,29 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
 
 @dataclass(frozen=True)
+class Source:
+    """Where a node comes from, as far as its exporter recorded that."""
+
+    file: str | None = None
+    line: int | None = None
+    module: str | None = None
+    in_project: bool = False  # The file is here, and is given from the working folder.
+
+    def __str__(self) -> str:
+        return " in ".join(filter(None, (self.file and f"{self.file}:{self.line}", self.module)))
+
+
+@dataclass(frozen=True)
 class Finding:
     code: str
     severity: Severity
     message: str
     nodes: tuple[str, ...] = ()
     fix: str | None = None  # The rule that removes it. The simulator knows no rules, and leaves this out.
+    sources: tuple[Source, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"nodes": list(self.nodes)}
+        return vars(self) | {"nodes": list(self.nodes), "sources": [dict(vars(s)) for s in self.sources]}
 
 
 @dataclass(frozen=True)

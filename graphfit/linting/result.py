@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from graphfit.linting.finding import Finding, detect
+from graphfit.linting.finding import Finding, Source, detect
 from graphfit.project.model_files import FileProblem
 from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Gain
@@ -78,6 +78,7 @@ class LintResult:
     crossings: tuple[Crossing, ...]
     estimate: Estimate
     picture: Picture | None = field(default=None, repr=False, compare=False)
+    sources: dict[str, Source] = field(default_factory=dict, repr=False, compare=False)  # By node.
 
     @property
     def fits(self) -> bool:
@@ -87,7 +88,7 @@ class LintResult:
         return next((cause for cause in self.blockers if cause.message in finding.message), None)
 
     def to_dict(self) -> dict[str, Any]:
-        data = {key: _plain(value) for key, value in vars(self).items() if key != "picture"}
+        data = {key: _plain(value) for key, value in vars(self).items() if key not in ("picture", "sources")}
         return data | {"fits": self.fits}
 
 

@@ -55,11 +55,17 @@ def sarif(report: LintReport) -> dict[str, Any]:
     return {"$schema": SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}
 
 
-def _location(model: str) -> dict[str, Any]:
-    file = _file_of(model)
+def _place(result: LintResult, finding: Finding) -> tuple[str, int | None]:
+    """The user's line of Python if it is in this repository, and else the model."""
+    found = ((each.file, each.line) for each in finding.sources if each.file and each.in_project)
+    return next(found, (result.model, None))
+
+
+def _location(path: str, line: int | None = None) -> dict[str, Any]:
+    file = _file_of(path)
     uri = Path(file).as_uri() if Path(file).is_absolute() else quote(os.fsencode(file))
     # A model has no lines, but GitHub shows no result without one.
-    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": 1}}}
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line or 1}}}
 
 
 def _sarif_result(result: LintResult, finding: Finding, rule_index: int) -> dict[str, Any]:
@@ -69,26 +75,33 @@ def _sarif_result(result: LintResult, finding: Finding, rule_index: int) -> dict
         "ruleIndex": rule_index,
         "level": finding.severity,
         "message": {"text": printable(phrases.full_message(result, finding))},
-        "locations": [_location(result.model) | ({"logicalLocations": nodes} if nodes else {})],
+        "locations": [_location(*_place(result, finding)) | ({"logicalLocations": nodes} if nodes else {})],
         "properties": {"target": result.target, "fix": finding.fix},
     }
 
 
 def github(report: LintReport) -> str:
-    lines = [_annotation("error", problem.model, "graphfit", problem.message) for problem in report.errors]
+    lines = [
+        _annotation("error", (problem.model, None), "graphfit", problem.message) for problem in report.errors
+    ]
     for result in report.results:
         for finding in result.findings:
             level = "notice" if finding.severity == "note" else finding.severity
             title = f"graphfit {finding.code} ({result.target})"
-            lines.append(_annotation(level, result.model, title, phrases.full_message(result, finding)))
+            lines.append(
+                _annotation(level, _place(result, finding), title, phrases.full_message(result, finding))
+            )
     return "\n".join(lines)
 
 
-def _annotation(level: str, model: str, title: str, message: str) -> str:
+def _annotation(level: str, place: tuple[str, int | None], title: str, message: str) -> str:
     def escaped(text: str, special: str) -> str:
         return re.sub(f"[%{special}]", lambda found: f"%{ord(found[0]):02X}", printable(text))
 
-    properties = f"file={escaped(_file_of(model), ':,')},title={escaped(title, ':,')}"
+    file, line = place
+    properties = (
+        f"file={escaped(_file_of(file), ':,')}{f',line={line}' if line else ''},title={escaped(title, ':,')}"
+    )
     return f"::{level} {properties}::{escaped(message, '')}"
 
 

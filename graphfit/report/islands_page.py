@@ -157,7 +157,14 @@ def _panels(result: LintResult, picture: Picture) -> Iterator[str]:
                 for key, text in (("Why", reason), ("Cure", cure))
                 if text
             ]
-            items = [f"<li><b>{escape(op)}</b> {escape(name)}</li>" for name, op in nodes[:MOST_LISTED_NODES]]
+            items = [
+                f"<li><b>{escape(op)}</b> {escape(_with_source(name, result))}</li>"
+                for name, op in nodes[:MOST_LISTED_NODES]
+            ]
             more = f"<li>and {len(nodes) - len(items):,} more</li>" * (len(nodes) > len(items))
             parts.append(f"<ul>{''.join(items)}{more}</ul>")
         yield f'<div data-panel="{index}">{"".join(parts)}</div>'
+
+
+def _with_source(name: str, result: LintResult) -> str:
+    return f"{name}, from {result.sources[name]}" if name in result.sources else name

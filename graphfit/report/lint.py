@@ -62,6 +62,7 @@ def _finding(result: LintResult, finding: Finding, terminal: Terminal, verbose: 
     cause = result.cause_of(finding)
     notes = {
         "  at:": phrases.some_of(finding.nodes, 20 if verbose else 3),
+        "from:": phrases.sources(finding, 20 if verbose else 2),
         "gain:": phrases.gain(cause),
         "help:": phrases.cure(finding, cause),
     }

@@ -24,6 +24,12 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + more
 
 
+def sources(finding: Finding, most: int) -> str:
+    """Each line once, though many layers may run it."""
+    by_line = {(each.file, each.line) if each.file else each: each for each in reversed(finding.sources)}
+    return some_of([str(each) for each in finding.sources if each in by_line.values()], most)
+
+
 def state(result: LintResult) -> str:
     if not result.loads:
         return "does not load"
@@ -60,6 +66,7 @@ def full_message(result: LintResult, finding: Finding) -> str:
     """A finding in one piece of text, for formats that have no room for structure."""
     parts = [f"{result.target}: {finding.message}"]
     parts += [f"Nodes: {some_of(finding.nodes, 5)}"] if finding.nodes else []
+    parts += [f"From: {sources(finding, 2)}"] if finding.sources else []
     parts += [f"Help: {text}"] if (text := cure(finding, result.cause_of(finding))) else []
     return ". ".join(parts)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
 
+from graphfit.formats.onnx.origins import annotated_record
 from graphfit.formats.onnx.state import OnnxState
 from graphfit.formats.onnx.storage import Storage
 from graphfit.formats.onnx.surgery import export_node
@@ -98,10 +99,13 @@ class _GraphWriter:
     def _write_node(self, node: Node, proto: NodeProto) -> None:
         inputs, outputs = [t.name for t in node.inputs], [t.name for t in node.outputs]
         source = node.source
+        proto.CopyFrom(source or export_node(node, self.dialect.operator(node.op), inputs, outputs))
+        if node.made_for and (origin := annotated_record(node)) and origin is not source:
+            proto.MergeFrom(
+                NodeProto(metadata_props=origin.metadata_props, doc_string=origin.doc_string or None)
+            )
         if source is None:
-            proto.CopyFrom(export_node(node, self.dialect.operator(node.op), inputs, outputs))
             return
-        proto.CopyFrom(source)
         proto.input[:], proto.output[:] = inputs, outputs
         if source.name:
             proto.name = node.name
