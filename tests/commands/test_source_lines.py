@@ -29,7 +29,8 @@ def lint(*flags):
 
 def source_of(op, model):
     result = graphfit.lint(model, "nnapi").results[0]
-    return next(str(finding.sources[0]) for finding in result.findings if op in finding.message)
+    name = next(node.name for node in model.graph.node if node.op_type == op)
+    return next(str(finding.sources[0]) for finding in result.findings if finding.nodes == (name,))
 
 
 @pytest.fixture
