@@ -10,76 +10,20 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.model_sets import Sources
-from graphfit.errors import GraphfitError, InputError
-from graphfit.formats import load
+from benchmarks.verdicts import Verdict, predicted_verdict, real_verdict, tally, write_record
+from graphfit.errors import GraphfitError
 from graphfit.profiles import Profile, list_profiles, load_profile
 from graphfit.runtimes import Placement, is_installed, open_toolchain
-from graphfit.simulate import outline
 
 COLUMNS = (
     *("target", "set", "files", "compiled", "split", "partitions exact", "floor", "CPU types exact", "floor"),
     *("CPU precision", "CPU recall", "whole or not", "split called clean"),
 )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    loads: bool
-    partitions: int = 0
-    nodes: Counter[str] = field(default_factory=Counter)  # By name, or by operator if the runtime made it.
-    ops: frozenset[str] = frozenset()
-
-    @property
-    def is_whole(self) -> bool:
-        return self.loads and self.partitions == 1 and not self.ops
-
-
-EVERYTHING_SUPPORTED = Verdict(loads=True, partitions=1)
-
-
-def real_verdict(placement: Placement) -> Verdict:
-    if not placement.loads:
-        return Verdict(loads=False)
-    return _verdict(placement.partitions, [(node.name, node.op, node.inserted) for node in placement.cpu])
-
-
-def predicted_verdict(path: Path, profile: Profile) -> Verdict:
-    try:
-        result = outline(load(path), profile)
-    except InputError:
-        return Verdict(loads=False)
-    if not result.loads:
-        return Verdict(loads=False)
-    return _verdict(len(result.partitions), [(each.name, each.op, each.is_added) for each in result.cpu])
-
-
-def _verdict(partitions: int, cpu: list[tuple[str, str, bool]]) -> Verdict:
-    nodes = Counter({name for name, _, is_added in cpu if not is_added})
-    nodes.update(f"+{op}" for _, op, is_added in cpu if is_added)
-    return Verdict(True, partitions, nodes, frozenset(op for _, op, _ in cpu))
-
-
-def tally(real: Verdict, predicted: Verdict) -> Counter[str]:
-    """A refusal is a partition count of its own. CPU nodes are compared where the toolchain compiles."""
-    counts = {"files": 1, "whole": real.is_whole == predicted.is_whole}
-    for prefix, guess in (("", predicted), ("floor ", EVERYTHING_SUPPORTED)):
-        counts[f"{prefix}partitions"] = (real.loads, real.partitions) == (guess.loads, guess.partitions)
-        counts[f"{prefix}types"] = real.loads and guess.loads and real.ops == guess.ops
-    if real.loads:
-        counts |= {
-            "compiled": 1,
-            "split": real.partitions > 1,
-            "right": (real.nodes & predicted.nodes).total(),
-        }
-        counts |= {"real": real.nodes.total(), "predicted": predicted.nodes.total()}
-        counts["missed"] = real.partitions > 1 and predicted.loads and predicted.partitions == 1
-    return Counter({key: int(value) for key, value in counts.items()})
 
 
 def row(target: str, name: str, total: Counter[str]) -> str:
@@ -115,15 +59,18 @@ def compare(profile: Profile, sources: Sources, args: argparse.Namespace) -> Ite
         return
     with open_toolchain(tool.adapter, tool.options, cache=args.cache, timeout=args.timeout) as toolchain:
         for name, paths in sources.sets(profile.format).items():
-            total: Counter[str] = Counter()
+            total, verdicts = Counter[str](), dict[Path, Verdict]()
             for path in paths if not args.set or name in args.set else ():
                 placement, predicted = toolchain.place(path), predicted_verdict(path, profile)
                 if placement.timed_out:
                     print(f"{path} is left out: no answer in {args.timeout:g} s", file=sys.stderr)
                     continue
-                total += tally(real_verdict(placement), predicted)
-                if args.misses and real_verdict(placement) != predicted:
+                verdicts[path] = real_verdict(placement)
+                total += tally(verdicts[path], predicted)
+                if args.misses and verdicts[path] != predicted:
                     print(describe_miss(path, placement, predicted), file=sys.stderr)
+            if total and args.record and name == "random":
+                write_record(profile, verdicts, total)
             if total:
                 yield row(label, name, total)
 
@@ -145,6 +92,7 @@ def arguments() -> argparse.Namespace:
     add("--cache", type=Path, help="keep the toolchains' verdicts here")
     add("--timeout", type=float, default=240, help="seconds for one verdict")
     add("--misses", action="store_true", help="describe each disagreement")
+    add("--record", action="store_true", help="store the verdicts on the random graphs, for the tests")
     return parser.parse_args()
 
 

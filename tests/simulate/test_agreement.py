@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from benchmarks.agreement import Verdict, real_verdict, row, tally
+from benchmarks.agreement import row
 from benchmarks.random_onnx import random_model
+from benchmarks.verdicts import Verdict, real_verdict, tally
 from graphfit.runtimes import PlacedNode, Placement
 from tests.support import random_feeds, session
 
