@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphfit.graph import Node
+from graphfit.profiles.schema import Cost
 from graphfit.simulate.crossings import crossing_tensors, size_of
 from graphfit.simulate.placement import Outline
 
@@ -27,21 +28,30 @@ class Latency:
         return self.accelerator_ms + self.cpu_ms + self.crossing_ms
 
 
+def step_ms(step: Node, macs: int | None, cost: Cost) -> tuple[float, float]:
+    """The step's time on the CPU and on the accelerator, each with what it takes to start it."""
+    tensors = () if step.kind in ONLY_RELABEL else step.inputs + step.outputs
+    moved = sum(size_of(tensor) or 0 for tensor in tensors if not tensor.is_constant)
+    # Whichever is slower, the arithmetic or the memory, sets the time.
+    on_cpu = max((macs or 0) / cost.cpu_gmacs, moved / cost.cpu_gb_per_s) / 1e6
+    on_accelerator = max((macs or 0) / cost.accelerator_gmacs, moved / cost.accelerator_gb_per_s) / 1e6
+    return on_cpu, on_accelerator + cost.launch_us / 1e3
+
+
+def crossing_ms(cost: Cost, nbytes: int) -> float:
+    """To enter or leave a partition once, with that many bytes."""
+    return cost.crossing_us / 1e3 + nbytes / cost.crossing_gb_per_s / 1e6
+
+
 class Estimator:
     def __init__(self, outline: Outline) -> None:
         self._graphs = outline.assignment.graphs
         self._cost = cost = outline.profile.cost
         self.macs = {step: outline.plan.macs(step) for graph in self._graphs for step in graph.nodes}
         self.on_cpu: dict[Node, float] = {}
-        self.on_accelerator: dict[Node, float] = {}  # Without the launch.
+        self.on_accelerator: dict[Node, float] = {}
         for step, macs in self.macs.items():
-            tensors = () if step.kind in ONLY_RELABEL else step.inputs + step.outputs
-            moved = sum(size_of(tensor) or 0 for tensor in tensors if not tensor.is_constant)
-            # Whichever is slower, the arithmetic or the memory, sets the time.
-            self.on_cpu[step] = max((macs or 0) / cost.cpu_gmacs, moved / cost.cpu_gb_per_s) / 1e6
-            self.on_accelerator[step] = (
-                max((macs or 0) / cost.accelerator_gmacs, moved / cost.accelerator_gb_per_s) / 1e6
-            )
+            self.on_cpu[step], self.on_accelerator[step] = step_ms(step, macs, cost)
 
     def estimate(self, groups: Sequence[Sequence[Node]]) -> tuple[Latency, int]:
         """The latency with these partitions, and the bytes that cross beyond the model's interface."""
@@ -54,7 +64,7 @@ class Estimator:
             inner += 0 if is_interface else size
         cpu_only = sum(self.on_cpu.values())
         latency = Latency(
-            sum(self.on_accelerator[step] for step in index_of) + len(index_of) * cost.launch_us / 1e3,
+            sum(self.on_accelerator[step] for step in index_of),
             sum(time for step, time in self.on_cpu.items() if step not in index_of),
             2 * len(groups) * cost.crossing_us / 1e3 + copied / cost.crossing_gb_per_s / 1e6,
             cpu_only,

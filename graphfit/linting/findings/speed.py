@@ -46,7 +46,7 @@ def launch_bound(simulation: Simulation) -> Detected:
     """
     launch_ms = simulation.profile.cost.launch_us / 1e3
     work = simulation.estimator.on_accelerator
-    tiny = [step for step in simulation.index_of if work[step] < launch_ms]
+    tiny = [step for step in simulation.index_of if work[step] < 2 * launch_ms]
     if len(tiny) >= MANY and len(tiny) * launch_ms > simulation.latency.accelerator_ms / 2:
         share = len(tiny) * launch_ms / simulation.latency.accelerator_ms
         message = (
