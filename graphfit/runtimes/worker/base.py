@@ -37,6 +37,13 @@ class Session:
         """The toolchain's own record of where the nodes went."""
         return {}
 
+    def compiled_verdict(self, result: Path, marker: str) -> dict[str, Any]:
+        """That of a TFLite compiler, which wrote each partition as one custom operator called `marker`."""
+        compiled = result.read_bytes()
+        if "compile_to" in self.options:
+            Path(self.options["compile_to"]).write_bytes(compiled)
+        return {"compiled": compiled, "marker": marker}
+
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
 

@@ -10,6 +10,15 @@ from typing import Any
 
 from graphfit.runtimes.worker.base import Session, package_version
 
+#: The options that describe a board's memories, and Vela's flags for them.
+FLAGS = {
+    "allocator": "tensor-allocator",
+    **{
+        flag.replace("-", "_"): flag
+        for flag in ("config", "system-config", "memory-mode", "arena-cache-size", "optimise")
+    },
+}
+
 
 class VelaSession(Session):
     forks = True
@@ -29,9 +38,10 @@ class VelaSession(Session):
             source.write_bytes(self.model.read_bytes())
             accelerator = self.options.get("accelerator", "ethos-u55-128")
             arguments = [str(source), f"--accelerator-config={accelerator}", f"--output-dir={folder}"]
-            if "allocator" in self.options:
-                arguments.append(f"--tensor-allocator={self.options['allocator']}")
+            arguments += [
+                f"--{flag}={self.options[key]}" for key, flag in FLAGS.items() if key in self.options
+            ]
             sys.argv = ["vela", *arguments]
             if import_module("ethosu.vela.vela").main(arguments):
                 raise RuntimeError("Vela refused the model")
-            return {"compiled": Path(folder, "model_vela.tflite").read_bytes(), "marker": "ethos-u"}
+            return self.compiled_verdict(Path(folder, "model_vela.tflite"), "ethos-u")

@@ -66,4 +66,4 @@ class QualcommSession(Session):
             )
             if status:
                 raise RuntimeError(f"Qualcomm's compiler plug-in ended with status {status}")
-            return {"compiled": result.read_bytes(), "marker": "DISPATCH_OP"}
+            return self.compiled_verdict(result, "DISPATCH_OP")

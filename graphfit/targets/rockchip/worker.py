@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,12 @@ class RknnSession(Session):
         self.started = False
         # The verdict is the layer table that the verbose compiler prints.
         self.toolkit = RKNN(verbose=True)
-        self.toolkit.config(target_platform=options.get("chip", "rk3588"))
+        scaling = {f"{key}_values": [json.loads(options[key])] for key in ("mean", "std") if key in options}
+        self.toolkit.config(target_platform=options.get("chip", "rk3588"), **scaling)
         if self.toolkit.load_onnx(model=str(model)) or self.toolkit.build(do_quantization=False):
             raise RuntimeError("the RKNN compiler failed")
+        if "compile_to" in options and self.toolkit.export_rknn(options["compile_to"]):
+            raise RuntimeError("the RKNN compiler could not write the model")
 
     @classmethod
     def versions(cls, options: dict[str, str]) -> dict[str, str]:
