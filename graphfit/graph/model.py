@@ -11,6 +11,7 @@ from typing import Any
 from graphfit.graph.node import Node
 from graphfit.graph.order import in_dependency_order
 from graphfit.graph.tensor import Array, Tensor
+from graphfit.graph.views import Views
 
 
 class Graph:
@@ -65,6 +66,7 @@ class Dialect(ABC):
     """What the operators of one model mean. One instance belongs to one model."""
 
     format: str
+    views: Views
     opset: int = 0  # Of ONNX's standard domain.
     is_hurried = False  # If set, `evaluate` gives up on a constant that would take long.
 

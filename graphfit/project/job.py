@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -110,14 +110,17 @@ class Job:
         return all_rules([*self.settings.rules, *self._arguments.rules])
 
     @cached_property
-    def rule_names(self) -> set[str]:
+    def rule_names(self) -> dict[str, list[str]]:
         from graphfit.rewrite.catalogue import chosen
 
         return chosen(self._catalogue, self.selection.rules.select, self.selection.rules.ignore)
 
     @property
     def rules(self) -> list[Rule]:
-        return [rule for rule in self._catalogue if rule.name in self.rule_names]
+        names = self.rule_names
+        return [
+            replace(rule, formats=tuple(names[rule.name])) for rule in self._catalogue if rule.name in names
+        ]
 
 
 def plan_jobs(

@@ -1,16 +1,23 @@
-"""Building blocks that act along the axes of a tensor, and the choice between equal forms."""
+"""Building blocks that act along the axes of a tensor in either format, and the choice between equal forms.
+
+One size may be dynamic, where it is not the axis at work.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
-from graphfit.graph import Array, Tensor, Unknown
+from graphfit.graph import Array, Quantization, Shape, Tensor, Unknown
+from graphfit.graph.views import Padding, keeps_scale, typed
 from graphfit.rewrite.builder import Builder
 
 Form = Callable[[], Tensor | None]
-MAX_PIECES = 64
+Size = TypeVar("Size", bound=int | None)
+FEW_PIECES, MAX_PIECES = 8, 64
+MAX_INDICES = 1 << 20
 MAX_MATRIX_SIZE = 1 << 22
 
 
@@ -32,10 +39,15 @@ def best_form(build: Builder, *forms: Form) -> Tensor:
     """The first form that the target takes, or else the first that exists, for other rules to cure."""
     if result := accepted_form(build, forms):
         return result
+    start, reason = len(build.nodes), Unknown("no form applies")
     for form in forms:
-        if result := form():
-            return result
-    raise Unknown("no form applies")
+        try:
+            if result := form():
+                return result
+        except Unknown as error:
+            reason = error
+        del build.nodes[start:]
+    raise reason
 
 
 def is_plain_constant(tensor: Tensor) -> bool:
@@ -58,8 +70,18 @@ def along(values: Array, axis: int, rank: int) -> Array:
     return values.reshape([-1 if index == axis else 1 for index in range(rank)])
 
 
-def with_size(dims: Sequence[int], axis: int, size: int) -> list[int]:
+def with_size(dims: Sequence[Size], axis: int, size: Size) -> list[Size]:
     return [*dims[:axis], size, *dims[axis + 1 :]]
+
+
+def product(sizes: Sequence[int | None]) -> int | None:
+    return None if None in sizes else math.prod(size or 0 for size in sizes)
+
+
+def shape_of(tensor: Tensor) -> Shape:
+    if tensor.shape is None or 0 in tensor.shape:
+        raise Unknown(f"{tensor.name} is empty or of unknown rank")
+    return tensor.shape
 
 
 def around(dims: Sequence[int], axis: int) -> list[int]:
@@ -67,26 +89,55 @@ def around(dims: Sequence[int], axis: int) -> list[int]:
     return [math.prod(dims[:axis]), dims[axis], math.prod(dims[axis + 1 :])]
 
 
-def cut(build: Builder, data: Tensor, ranges: dict[int, range]) -> Tensor:
-    """The Slice that keeps a range of indices along each of some axes."""
-    kept = {axis: span for axis, span in ranges.items() if span != range(data.dim(axis))}
-    if not kept:
+def reshape(build: Builder, data: Tensor, shape: Sequence[int | None]) -> Tensor:
+    """In place of any Reshape that made the data."""
+    if list(shape).count(None) > 1 or 0 in shape:
+        raise Unknown(f"{data.name} is empty or has several dynamic sizes")
+    while data.shape != tuple(shape) and (earlier := data.made_by("Reshape")) and keeps_scale(earlier):
+        data = earlier.inputs[0]
+    if data.shape == tuple(shape):
         return data
-    spans = kept.values()
-    steps = [span.step if len(span) > 1 else 1 for span in spans]
-    # To Slice, -1 is the last index, so a run down to 0 must end beyond the far side.
-    ends = [
-        span[-1] + 1 if step > 0 else span[-1] - 1 - data.dim(axis)
-        for (axis, span), step in zip(kept.items(), steps, strict=True)
-    ]
-    starts = [span.start for span in spans]
-    return build.op(
-        "Slice", data, starts=starts, ends=ends, axes=list(kept), steps=None if set(steps) == {1} else steps
+    return build.op("Reshape", data, shape=[-1 if size is None else size for size in shape])
+
+
+def shaped(build: Builder, data: Tensor, shape: Sequence[int | None]) -> Tensor:
+    """As `reshape`, but several sizes may be dynamic if nothing is to do."""
+    return data if data.shape == tuple(shape) else reshape(build, data, shape)
+
+
+def folded(build: Builder, data: Tensor, axis: int, *sizes: int) -> Tensor:
+    """As all that is before an axis, the axis (or these sizes in its place), and all that is after it."""
+    shape = shape_of(data)
+    return reshape(
+        build, data, [product(shape[:axis]), *(sizes or [shape[axis]]), product(shape[axis + 1 :])]
     )
 
 
+def cut(build: Builder, data: Tensor, ranges: Mapping[int, range]) -> Tensor:
+    """The slice that keeps a range of indices along each of some axes."""
+    kept = {axis: span for axis, span in ranges.items() if span != range(data.dim(axis))}
+    return build.graph.dialect.views.cut(build, data, kept) if kept else data
+
+
 def join(build: Builder, pieces: Sequence[Tensor], axis: int) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else build.op("Concat", *pieces, axis=axis)
+    """Concatenate: at once, on three axes, or as a tree, as the target prefers."""
+
+    def at_once(some: Sequence[Tensor]) -> Tensor:
+        return build.op("Concat", *some, axis=axis)
+
+    def on_three_axes(some: Sequence[Tensor]) -> Tensor:
+        joined = build.op("Concat", *(folded(build, piece, axis) for piece in some), axis=1)
+        return reshape(build, joined, with_size(shape_of(some[0]), axis, shape_of(joined)[1]))
+
+    width = len(pieces)
+    while width > 1:
+        if first := accepted_form(
+            build, [partial(form, pieces[:width]) for form in (at_once, on_three_axes)]
+        ):
+            rest = [join(build, pieces[at : at + width], axis) for at in range(width, len(pieces), width)]
+            return join(build, [first, *rest], axis)
+        width = (width + 1) // 2
+    return pieces[0] if len(pieces) == 1 else at_once(pieces)
 
 
 def pad(
@@ -101,13 +152,8 @@ def pad(
     if not any(begins) and not any(ends):
         return data
     leading = [0] * (data.rank - len(begins))
-    pads = [*leading, *begins, *leading, *ends]
-    if build.opset < 11:
-        if not data.is_float:
-            raise Unknown("Pad takes only floats before opset 11")
-        return build.op("Pad", data, pads=pads, mode=mode, value=float(value))
-    fill = [np.array(value, data.dtype)] if value else []
-    return build.op("Pad", data, np.array(pads, np.int64), *fill, mode=mode)
+    padding = Padding([*leading, *begins], [*leading, *ends], mode, value)
+    return build.graph.dialect.views.pad(build, data, padding)
 
 
 def pad_or_crop(build: Builder, data: Tensor, begins: Sequence[int], ends: Sequence[int]) -> Tensor:
@@ -135,31 +181,78 @@ def runs(indices: Sequence[int], steps: Sequence[int] | None = None) -> list[ran
 
 
 def take(build: Builder, data: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
-    """Pick indices along an axis: by Slice and Concat, Gather or MatMul, as the target prefers."""
+    """Pick indices along an axis: by slices, a Gather or a product, as the target prefers."""
+    few, many = _copying_forms(build, data, axis, indices)
+    gathered = partial(build.op, "Gather", data, indices=list(indices), axis=axis)
+    multiplied: Form = partial(take_by_product, build, data, axis, indices)
+    # A product is exact on integers, but would spread an infinity or NaN.
+    last = [*many, multiplied] if data.is_float else [multiplied, *many]
+    return best_form(build, *few[:2], gathered, *few[2:], *last)
 
-    def sliced(spans: list[range], limit: int) -> Tensor | None:
-        if len(spans) > limit or (build.opset < 10 and any(span.step != 1 for span in spans)):
+
+def take_by_slices(build: Builder, data: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
+    few, many = _copying_forms(build, data, axis, indices)
+    return best_form(build, *few, *many)
+
+
+def take_by_product(build: Builder, data: Tensor, axis: int, indices: Sequence[int]) -> Tensor:
+    span = range(min(indices), max(indices) + 1)
+    if len(span) * len(indices) > MAX_MATRIX_SIZE:
+        raise Unknown(f"{data.name} is too long for a matrix")
+    return mix(build, cut(build, data, {axis: span}), axis, np.equal.outer(indices, span))
+
+
+def _copying_forms(
+    build: Builder, data: Tensor, axis: int, indices: Sequence[int]
+) -> tuple[list[Form], list[Form]]:
+    """Those of a few nodes, and those of many."""
+    size, shape = data.dim(axis), with_size(shape_of(data), axis, len(indices))
+    if not 0 < len(indices) <= MAX_INDICES or min(indices) < 0 or max(indices) >= size:
+        raise Unknown(f"the indices into {data.name} are too many or out of range")
+
+    def sliced(steps: Sequence[int] | None, limit: int, is_folded: bool = False) -> Tensor:
+        if len(spans := runs(indices, steps)) > limit:
+            raise Unknown(f"its indices form more than {limit} runs")
+        source, at = (folded(build, data, axis), 1) if is_folded else (data, axis)
+        pieces = {span: cut(build, source, {at: span}) for span in dict.fromkeys(spans)}
+        return shaped(build, join(build, [pieces[span] for span in spans], at), shape)
+
+    def repeated() -> Tensor | None:
+        times = len(indices) // size
+        if not 1 < times <= MAX_PIECES or not np.array_equal(indices, np.arange(size).repeat(times)):
             return None
-        pieces = {span: cut(build, data, {axis: span}) for span in dict.fromkeys(spans)}
-        return join(build, [pieces[span] for span in spans], axis)
+        return reshape(build, join(build, [folded(build, data, axis)] * times, 2), shape)
 
-    def multiplied() -> Tensor | None:
-        if not data.is_float or len(indices) * data.dim(axis) > MAX_MATRIX_SIZE:
-            return None
-        return mix(build, data, axis, np.equal.outer(indices, np.arange(data.dim(axis))))
+    def strided() -> Tensor | None:
+        span, *others = runs(indices)
+        return None if others or span.step < 2 else every_nth(build, data, axis, span)
 
-    return best_form(
-        build,
-        lambda: sliced(runs(indices), 1),
-        lambda: sliced(runs(indices, (1, -1)), 5),
-        lambda: build.op("Gather", data, np.array(indices, np.int64), axis=axis),
-        lambda: sliced(runs(indices, (1,)), MAX_PIECES),
-        multiplied,
-    )
+    few: list[Form] = [partial(sliced, None, 1), partial(sliced, (1, -1), 5), repeated, strided]
+    few += [partial(sliced, (1,), FEW_PIECES, is_folded) for is_folded in (False, True)]
+    return few, [partial(sliced, None, MAX_PIECES), partial(sliced, (1,), MAX_PIECES)]
 
 
-def mix(build: Builder, data: Tensor, axis: int, matrix: Array) -> Tensor:
-    """Multiply every line along an axis by a constant matrix of (new size, old size)."""
+def every_nth(build: Builder, data: Tensor, axis: int, indices: range) -> Tensor:
+    """Without a stride: one column of the axis, folded into rows of n."""
+    start, step, count, size = indices.start, indices.step, len(indices), data.dim(axis)
+    if step == 1 or count == 1:
+        return cut(build, data, {axis: range(start, start + count)})
+    if count * step > size:
+        return join(
+            build, [every_nth(build, data, axis, part) for part in (indices[:-1], indices[-1:])], axis
+        )
+    origin = min(start, size - count * step)
+    rows = folded(build, cut(build, data, {axis: range(origin, origin + count * step)}), axis, count, step)
+    column = cut(build, rows, {2: range(start - origin, start - origin + 1)})
+    return reshape(build, column, with_size(shape_of(data), axis, count))
+
+
+def mix(build: Builder, data: Tensor, axis: int, matrix: Array, step: float = 1.0) -> Tensor:
+    """Multiply every line along an axis by a matrix of (new size, old size), in such steps if quantised."""
+    if matrix.size > MAX_MATRIX_SIZE or not (data.is_float or data.quantization):
+        raise Unknown(f"{data.name} is too long for a matrix, or holds plain integers")
+    if build.graph.dialect.format == "tflite":
+        return _mix_by_dense(build, data, axis, matrix, step)
     weights, last = matrix.astype(data.dtype), data.rank - 1
 
     def from_right() -> Tensor:
@@ -174,6 +267,26 @@ def mix(build: Builder, data: Tensor, axis: int, matrix: Array) -> Tensor:
         return build.reshape(product, with_size(data.dims, axis, len(matrix)))
 
     return from_right() if axis == last else best_form(build, from_left, from_right)
+
+
+def _mix_by_dense(build: Builder, data: Tensor, axis: int, matrix: Array, step: float) -> Tensor:
+    if data.type_name not in ("float32", "int8", "uint8"):
+        raise Unknown(f"FULLY_CONNECTED takes no {data.type_name} weights")
+    (new, old), shape = matrix.shape, shape_of(data)
+    if data.quantization is None:
+        weights, bias = build.constant(matrix, data.dtype), build.constant(np.zeros(new), data.dtype)
+    else:
+        weights = build.constant(np.rint(matrix / step), data.dtype, Quantization((step,), (0,)))
+        bias = build.constant(
+            np.zeros(new), np.int32, Quantization((data.quantization.scales[0] * step,), (0,))
+        )
+    before, after = product(shape[:axis]), product(shape[axis + 1 :])
+    lines = data if after == 1 else build.transpose(folded(build, data, axis), [0, 2, 1])
+    lines = reshape(build, lines, [product([before, after]), old])
+    mixed = build.op("FULLY_CONNECTED", lines, weights, bias, like=typed(data))
+    if after != 1:
+        mixed = build.transpose(reshape(build, mixed, [before, after, new]), [0, 2, 1])
+    return reshape(build, mixed, with_size(shape, axis, new))
 
 
 def combine(build: Builder, op: str, terms: Sequence[Tensor]) -> Tensor:

@@ -12,6 +12,7 @@ from types import ModuleType
 
 from graphfit.errors import InputError, first_line, suggest
 from graphfit.files import StrPath, note_input
+from graphfit.rewrite.former_names import FORMER_NAMES
 from graphfit.rewrite.rule import Rule
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 
@@ -34,18 +35,27 @@ def all_rules(extra: Sequence[StrPath | Rule] = ()) -> tuple[Rule, ...]:
     return _unique([*built_in_rules(), *_installed_rules(), *own])
 
 
-def chosen(rules: Sequence[Rule], select: Sequence[str] = (), ignore: Sequence[str] = ()) -> set[str]:
-    """The names that match a `select` pattern, if there is any, and no `ignore` pattern."""
-    return _matching(rules, select or ["*"], "--select") - _matching(rules, ignore, "--ignore")
+def chosen(
+    rules: Sequence[Rule], select: Sequence[str] = (), ignore: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """By name, the formats in which a rule matches a `select` pattern, if any, and no `ignore` pattern."""
+    pairs = _matching(rules, select or ["*"], "--select") - _matching(rules, ignore, "--ignore")
+    formats: dict[str, list[str]] = {}
+    for name, format in sorted(pairs):
+        formats.setdefault(name, []).append(format)
+    return formats
 
 
-def _matching(rules: Sequence[Rule], patterns: Sequence[str], option: str) -> set[str]:
-    names, matched = [OPSET_CONVERSION, *(rule.name for rule in rules)], set()
+def _matching(rules: Sequence[Rule], patterns: Sequence[str], option: str) -> set[tuple[str, str]]:
+    meanings = {old: [(name, "tflite") for name in names] for old, names in FORMER_NAMES.items()}
+    meanings[OPSET_CONVERSION] = [(OPSET_CONVERSION, "onnx")]
+    meanings |= {rule.name: [(rule.name, format) for format in rule.formats] for rule in rules}
+    matched = set()
     for pattern in patterns:
-        found = {name for name in names if fnmatchcase(name.lower(), pattern.lower())}
+        found = [name for name in meanings if fnmatchcase(name.lower(), pattern.lower())]
         if not found:
-            raise InputError(f"{option}: no rule is called '{pattern}'{suggest(pattern, names)}")
-        matched |= found
+            raise InputError(f"{option}: no rule is called '{pattern}'{suggest(pattern, meanings)}")
+        matched |= {pair for name in found for pair in meanings[name]}
     return matched
 
 

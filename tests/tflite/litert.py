@@ -102,11 +102,7 @@ def interface(model):
 
 def apply(name, model, refuse=()):
     """`refuse` is the operators that the target lacks, or says so of a node."""
-    (rule,) = (
-        rule
-        for rule in built_in_rules()
-        if rule.name in (name, f"tflite-{name}") and "tflite" in rule.formats
-    )
+    (rule,) = (r for r in built_in_rules() if r.name in (name, f"tflite-{name}") and "tflite" in r.formats)
     refuses = refuse if callable(refuse) else lambda node: node.op in refuse
     return apply_rule(rule, model, lambda node: not refuses(node))
 

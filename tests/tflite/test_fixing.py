@@ -9,6 +9,8 @@ from examples.ethos_u import classifier
 from graphfit.formats import load, tflite
 from graphfit.formats.tflite.archive import bundle_models
 from graphfit.formats.tflite.writer import to_bytes
+from graphfit.rewrite.catalogue import built_in_rules, chosen
+from graphfit.rewrite.former_names import FORMER_NAMES
 from tests.tflite.litert import Case, assert_same, run
 
 
@@ -49,3 +51,12 @@ def test_a_split_tail_is_a_model_with_a_signature_that_fits_it():
             assert [name for _, name in signature.inputs] == [tensor.name for tensor in graph.inputs]
             assert [name for _, name in signature.outputs] == [tensor.name for tensor in graph.outputs]
     assert [node.op for node in load(result.tail).walk()] == ["ARG_MAX"]
+
+
+def test_a_former_name_stands_for_its_rules_in_tflite_alone():
+    formats = {rule.name: list(rule.formats) for rule in built_in_rules()}
+    for old, names in FORMER_NAMES.items():
+        assert old not in formats and all("tflite" in formats[name] for name in names)
+        assert chosen(built_in_rules(), [old]) == {name: ["tflite"] for name in names}
+        assert graphfit.explain(old).name == names[0]
+    assert chosen(built_in_rules(), ignore=["tflite-*"])["unstride-conv"] == ["onnx"]

@@ -103,15 +103,15 @@ def test_an_activation_that_rescales_fuses_approximately(case):
 def test_padding_moves_out_and_back_in(case):
     options = {"stride_h": case.pick(1, 2, 3), "stride_w": case.pick(1, 2), "kernel": (case.number(4, 5), 3)}
     model = case.to_bytes(case.layer(case.pick(*CONVOLUTIONS), case.image(), padding="SAME", **options))
-    assert check("same-to-pad", model)[0] == "PAD"
-    assert len(check("pad-to-same", apply("same-to-pad", model).model)) == 1
+    assert check("split-pad-from-window", model)[0] == "PAD"
+    assert len(check("merge-pad-into-window", apply("split-pad-from-window", model).model)) == 1
 
 
 def test_even_borders_at_stride_two_are_not_same():
     case = Case()
     padded = case.op("PAD", case.data((1, 8, 8, 2)), paddings=[[0, 0], [1, 1], [1, 1], [0, 0]])
     y = case.layer("CONV_2D", padded, padding="VALID", stride_h=2, stride_w=2)
-    assert "elsewhere" in leaves("pad-to-same", case.to_bytes(y))
+    assert "elsewhere" in leaves("merge-pad-into-window", case.to_bytes(y))
 
 
 def window_options(case):
@@ -128,7 +128,7 @@ def test_strides_move_into_channels(case):
     y = case.layer(
         "CONV_2D", case.image(None, 8, 17), kernel=kernel, dilation_w_factor=dilation, **window_options(case)
     )
-    check("stride-to-channels", case.to_bytes(y), strided(1))
+    check("unstride-conv", case.to_bytes(y), strided(1))
 
 
 @seeded(40)
@@ -150,19 +150,19 @@ def test_dilation_becomes_zeros(case):
         "padding": case.pick("SAME", "VALID"),
     }
     y = case.layer(case.pick(*CONVOLUTIONS), case.image(low=7), **options)
-    check("dilation-to-zeros", case.to_bytes(y), lambda node: node.attrs["dilation_h_factor"] > 1)
+    check("undilate-kernel", case.to_bytes(y), lambda node: node.attrs["dilation_h_factor"] > 1)
 
 
 @seeded()
 def test_groups(case):
     groups = case.pick(2, 3, 6)
     y = case.layer("CONV_2D", case.image(depth=6), count=6, groups=groups)
-    name = "groups-to-convolutions" if y.is_float else "integer-groups-to-convolutions"
+    name = "ungroup-conv" if y.is_float else "integer-groups-to-convolutions"
     assert check(name, case.to_bytes(y), within=0 if y.is_float else 1).count("CONV_2D") == groups
 
 
 @pytest.mark.parametrize(
-    "name", ["stride-to-channels", "groups-to-convolutions", "same-to-pad", "dilation-to-zeros"]
+    "name", ["unstride-conv", "ungroup-conv", "split-pad-from-window", "undilate-kernel"]
 )
 def test_a_hybrid_convolution_keeps_its_input(name):
     case = Case()
@@ -185,9 +185,9 @@ def test_large_max_pools(case):
     y = case.op("MAX_POOL_2D", case.image(None, 9, 12), padding=padding, stride_h=stride, **sizes)
     too_large = case.pick(lambda h, w: max(h, w) > 3, lambda h, w: min(h, w) > 1)
     check(
-        "separate-max-pool",
+        "split-large-pool",
         case.to_bytes(y),
-        lambda n: too_large(n.attrs["filter_height"], n.attrs["filter_width"]),
+        lambda n: n.op == "MAX_POOL_2D" and too_large(n.attrs["filter_height"], n.attrs["filter_width"]),
     )
 
 
@@ -249,7 +249,7 @@ def test_transposed_convolutions(case):
     ]
     options = {"stride_h": strides[0], "stride_w": strides[1], "output_shape": [x.dim(0), *sizes, 4]}
     model = case.to_bytes(case.layer("TRANSPOSE_CONV", x, kernel=kernel, padding=padding, **options))
-    name = "transpose-conv-to-conv" if x.is_float else "integer-transpose-conv-to-conv"
+    name = "conv-transpose-by-subpixels" if x.is_float else "integer-transpose-conv-to-conv"
     check(name, model, ("TRANSPOSE_CONV",), within=0 if x.is_float else 1)
 
 
@@ -291,9 +291,9 @@ def test_reductions_over_an_image(case):
     pooled = op in ("MEAN", "REDUCE_MAX") and case.pick(True, False)
     refuse = (op,) if pooled else lambda node: node.op == op and node.arg("axis") != [1, 2]
     if x.is_float or op.startswith("REDUCE"):
-        check("reduce-over-image", case.to_bytes(y), refuse)
+        check("reduction-to-pool", case.to_bytes(y), refuse)
     else:
-        leaves("reduce-over-image", case.to_bytes(y), refuse)
+        leaves("reduction-to-pool", case.to_bytes(y), refuse)
         check("integer-reduce-over-image", case.to_bytes(y), refuse, within=1)
 
 
@@ -308,9 +308,9 @@ def test_whole_pools(case):
     }
     model = case.to_bytes(case.op(op, x, padding=case.pick("SAME", "VALID"), **window))
     if short or (op == "AVERAGE_POOL_2D" and not x.is_float):
-        leaves("whole-pool-to-reduction", model)
+        leaves("swap-global-pool", model)
     else:
-        check("whole-pool-to-reduction", model, (op,))
+        check("swap-global-pool", model, (op,))
 
 
 @seeded()

@@ -67,7 +67,7 @@ def test_strided_slices(case):
         strides=[1, 1, stride],
         **masks,
     )
-    check("plain-slice", case.to_bytes(y), FANCY)
+    check("slice-one-axis-at-a-time", case.to_bytes(y), FANCY)
 
 
 def test_slices_of_five_axes_and_ellipses():
@@ -82,13 +82,13 @@ def test_slices_of_five_axes_and_ellipses():
         ellipsis_mask=2,
         new_axis_mask=4,
     )
-    check("plain-slice", case.to_bytes(y), lambda node: node.op != "RESHAPE" and high_rank(node))
+    check("slice-one-axis-at-a-time", case.to_bytes(y), lambda node: node.op != "RESHAPE" and high_rank(node))
 
 
 def test_a_dynamic_axis_is_not_cut():
     case = Case()
     y = case.op("STRIDED_SLICE", case.data((None, 3)), begin=[1], end=[0], strides=[2], end_mask=1)
-    assert "static" in leaves("plain-slice", case.to_bytes(y), FANCY)
+    assert "static" in leaves("slice-one-axis-at-a-time", case.to_bytes(y), FANCY)
 
 
 @seeded()
@@ -109,31 +109,34 @@ def test_concatenations(case):
         case.data(first.shape, first.dtype.name, first.quantization) for _ in range(case.number(4, 9))
     ]
     y = case.op(case.pick("PACK", "CONCATENATION"), *parts, axis=case.pick(1, 2, -1))
-    check("plain-concatenation", case.to_bytes(y), lambda node: node.op == "PACK" or len(node.inputs) > 4)
+    name = "pack-to-concatenation" if y.made_by("PACK") else "split-wide-concat"
+    check(name, case.to_bytes(y), lambda node: node.op == "PACK" or len(node.inputs) > 4)
 
 
 def test_a_concatenation_that_rescales_stays():
     case = Case()
     y = case.op("CONCATENATION", *(case.data((2, 2), "uint8") for _ in range(6)), axis=0)
-    assert "quantised differently" in leaves("plain-concatenation", case.to_bytes(y))
+    assert "quantised differently" in leaves("split-wide-concat", case.to_bytes(y))
 
 
 @seeded(40)
 def test_constant_gathers(case):
     x = case.data((2, 20, 1, 3))
-    y = case.pick(
-        lambda: case.op("GATHER", x, indices=case.rng.integers(0, 20, case.pick((), (3,), (4, 5))), axis=1),
-        lambda: case.op("REVERSE_V2", x, axis=[case.pick(0, 1, 3)]),
-        lambda: case.op("TILE", x, multiples=[1, 2, case.number(1, 7), 3]),
-        lambda: case.op("BROADCAST_TO", x, shape=[2, 2, 20, 5, 3]),
-    )()
-    check("constant-gather", case.to_bytes(y), FANCY)
+    indices = case.rng.integers(0, 20, case.pick((), (3,), (4, 5)))
+    name, op, settings = case.pick(
+        (case.pick("gather-to-slices", "gather-to-dense"), "GATHER", {"indices": indices, "axis": 1}),
+        ("slice-one-axis-at-a-time", "REVERSE_V2", {"axis": [case.pick(0, 1, 3)]}),
+        ("repeat-to-concat", "TILE", {"multiples": [1, 2, case.number(1, 7), 3]}),
+        ("repeat-to-concat", "BROADCAST_TO", {"shape": [2, 2, 20, 5, 3]}),
+    )
+    check(name, case.to_bytes(case.op(op, x, **settings)), FANCY)
 
 
 def test_a_gather_at_run_time_stays():
     case = Case()
     leaves(
-        "constant-gather", case.to_bytes(case.op("GATHER", case.data((9, 2)), case.input("i", (3,), "int32")))
+        "gather-to-slices",
+        case.to_bytes(case.op("GATHER", case.data((9, 2)), case.input("i", (3,), "int32"))),
     )
 
 
@@ -142,7 +145,7 @@ def test_mirror_pads(case):
     paddings = [[0, 0], [case.number(0, 2), 1], [case.number(0, 19), case.number(0, 19)]]
     x = case.data((case.pick(None, 1), 3, 20))
     y = case.op("MIRROR_PAD", x, paddings=paddings, mode=case.pick("REFLECT", "SYMMETRIC"))
-    check("mirror-pad-to-slices", case.to_bytes(y), FANCY)
+    check("pad-by-concat", case.to_bytes(y), FANCY)
 
 
 @seeded()
@@ -152,7 +155,7 @@ def test_constant_pads(case):
         case.pick(0, 7, x.quantization.zero_points[0] if x.quantization else 0), x.dtype, x.quantization
     )
     y = case.op("PADV2", x, None, value, paddings=case.rng.integers(0, 3, (3, 2)))
-    check("pad-to-concatenation", case.to_bytes(y), case.pick(("PADV2",), ("PADV2", "PAD")))
+    check("pad-by-concat", case.to_bytes(y), case.pick(("PADV2",), ("PADV2", "PAD")))
 
 
 @seeded()
@@ -160,14 +163,14 @@ def test_pads_merge_only_with_zeros(case):
     x, value = case.data((None, 3), "float32"), case.pick(0, 1)
     first = case.op("PADV2", x, None, np.float32(value), paddings=[[0, 0], [1, 2]])
     model = case.to_bytes(case.op("PAD", first, paddings=case.rng.integers(0, 3, (2, 2))))
-    assert leaves("join-pads", model) == "" if value else check("join-pads", model) == ["PAD"]
+    assert leaves("merge-pads", model) == "" if value else check("merge-pads", model) == ["PAD"]
 
 
 @seeded()
 def test_blocks(case):
     op, block = case.pick("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"), case.pick(2, 3)
     y = case.op(op, case.data((case.pick(None, 2), 6, 12, 36)), block_size=block)
-    check("blocks-to-transpose", case.to_bytes(y), lambda node: node.op == op or high_rank(node))
+    check("block-shuffle-to-transposes", case.to_bytes(y), lambda node: node.op == op or high_rank(node))
 
 
 @seeded()
@@ -248,7 +251,7 @@ def test_equal_resizes(case):
         {"half_pixel_centers": True},
     )
     check(
-        "equal-resize",
+        "swap-resize-mode",
         case.to_bytes(y),
         lambda n: n.attrs["half_pixel_centers"] or n.output.dim(1) > 2 * n.inputs[0].dim(1),
     )
@@ -259,8 +262,8 @@ def test_another_mode_is_approximate():
     model = case.to_bytes(
         case.op("RESIZE_BILINEAR", case.data((1, 4, 4, 1), "float32"), size=[16, 16], align_corners=True)
     )
-    leaves("equal-resize", model, lambda node: node.attrs["align_corners"])
-    assert check("nearest-resize-mode", model, lambda node: node.attrs["align_corners"], within=5) == [
+    leaves("swap-resize-mode", model, lambda node: node.attrs["align_corners"])
+    assert check("approximate-resize", model, lambda node: node.attrs["align_corners"], within=5) == [
         "RESIZE_BILINEAR"
     ]
 

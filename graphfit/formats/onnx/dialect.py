@@ -14,11 +14,14 @@ from graphfit.formats.onnx.reader import DEEPEST_NESTING
 from graphfit.formats.onnx.runtime_definitions import runtime_definition
 from graphfit.formats.onnx.state import OnnxState
 from graphfit.formats.onnx.types import onnx_type
+from graphfit.formats.onnx.views import OnnxViews
 from graphfit.formats.onnx.weights import Weights
 from graphfit.graph import Array, Graph, Model, Node, Tensor, Unknown
 
 
 class OnnxDialect(OnnxState):
+    views = OnnxViews()
+
     def __init__(self, proto: ModelProto, weights: Weights) -> None:
         super().__init__(proto, weights)
         self._bodies: dict[Node, Graph] = {}

@@ -14,6 +14,7 @@ from graphfit.formats.tflite.schema import BUILTIN_CODES, blank
 from graphfit.formats.tflite.shapes import output_shapes
 from graphfit.formats.tflite.source import is_variable
 from graphfit.formats.tflite.versions import version_of
+from graphfit.formats.tflite.views import TfliteViews
 from graphfit.formats.tflite.weights import dtype_of
 from graphfit.graph import Array, Dialect, Graph, Model, Node, Tensor, Unknown
 
@@ -82,6 +83,7 @@ USUAL_OPTIONS = {
 
 class TfliteDialect(Dialect):
     format = "tflite"
+    views = TfliteViews()
 
     def infer(self, node: Node) -> None:
         shapes = output_shapes(node)

@@ -6,10 +6,10 @@ import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
 from graphfit.graph.axes import permutation
+from graphfit.graph.views import padding_of
 from graphfit.rewrite import Builder
 from graphfit.rewrite.axes import along, is_plain_constant
 from graphfit.rulebook.affine._shared import Affine
-from graphfit.rulebook.padding._read import padding_of
 
 STEPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg")
 LONGEST_CHAIN = 12  # Longer ones merge piece by piece; walking them from every step would be quadratic.

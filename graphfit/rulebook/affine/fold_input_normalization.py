@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.windows import Conv, sweeps_of, window_settings
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 from graphfit.rewrite.axes import along, best_form, pad
-from graphfit.rulebook._windows import borders, sweeps_of, window_settings
 from graphfit.rulebook.affine._layers import LAYERS, Layer, has_plain_weights, input_axis
 from graphfit.rulebook.affine._shared import narrowed
 from graphfit.rulebook.affine._steps import Chain, chain_into, ends_fused_pattern
@@ -17,9 +17,10 @@ def _meets_zeros(layer: Node) -> bool:
     """Whether some weights meet padding, or the gaps that ConvTranspose leaves, in place of input."""
     if layer.op != "Conv":
         return layer.op == "ConvTranspose"
-    if layer.attrs.get("auto_pad", "").startswith("SAME"):
-        return not layer.inputs[0].is_static or any(sweep.is_padded for sweep in sweeps_of(layer))
-    return any(layer.attrs.get("pads") or ())
+    conv = Conv.of(layer)
+    if conv.is_same_padded:
+        return not conv.data.is_static or any(sweep.is_padded for sweep in conv.sweeps())
+    return any(conv.pads)
 
 
 def _chain_before(layer: Node) -> Chain | None:
@@ -97,7 +98,7 @@ def fold_shift_into_padded_conv(conv: Node, build: Builder) -> Proposal:
             return None
         folded = layer.with_input_shifted_by(affine).with_input_scaled(affine.scale)
         settings = window_settings([sweep.unpadded() for sweep in sweeps])
-        result = folded.applied(build, pad(build, data, *borders(sweeps), fill[0]), **settings)
+        result = folded.applied(build, pad(build, data, *Conv.of(conv).borders(sweeps), fill[0]), **settings)
         return None if isinstance(result, Skip) else result
 
     def with_bias_map() -> Tensor | None:

@@ -15,11 +15,10 @@ from itertools import product
 import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.windows import Conv, Sweep, sweeps_of
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.axes import accepted_form, pad_or_crop
-from graphfit.rulebook._windows import Sweep, sweeps_of
-from graphfit.rulebook.convolution._convs import plain_weights
-from graphfit.rulebook.convolution.limits import MAX_GROWN_WEIGHTS
+from graphfit.rulebook.convolution._convs import MAX_GROWN_WEIGHTS, plain_filters
 
 WINDOWS_PER_BLOCK = (1, 8, 16, 32, 64)
 SHORTEST_KERNEL = 8
@@ -42,7 +41,7 @@ def _in_blocks(build: Builder, conv: Node, sweep: Sweep, windows: int, as_rows: 
     block = sweep.stride * windows
     if block == 1 or filters * windows * channels * (sweep.kernel + 2 * block) > MAX_GROWN_WEIGHTS:
         return None
-    weights = _banded(plain_weights(conv).reshape(filters, channels, -1), sweep.stride, windows)
+    weights = _banded(plain_filters(Conv.of(conv)).reshape(filters, channels, -1), sweep.stride, windows)
     count = math.ceil(sweep.count / windows)
     length = count + weights.shape[2] - 1
     signal = build.reshape(conv.inputs[0], [batch, channels, 1, sweep.size])

@@ -1,12 +1,13 @@
 """1-D and 3-D convolutions as 2-D ones."""
 
+from dataclasses import replace
 from typing import Any
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.windows import Conv
 from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import combine, cut, pad
-from graphfit.rulebook._windows import sweeps_of
-from graphfit.rulebook.convolution._convs import convolve, plain_weights
+from graphfit.rulebook.convolution._convs import plain_filters
 
 
 def _with_height(build: Builder, tensor: Tensor) -> Tensor:
@@ -40,17 +41,17 @@ def conv_1d_as_2d(conv: Node, build: Builder) -> Proposal:
 
 
 @rule("conv-3d-as-2d", root="Conv", cures_only=True)
-def conv_3d_as_2d(conv: Node, build: Builder) -> Proposal:
+def conv_3d_as_2d(node: Node, build: Builder) -> Proposal:
     """Do a 3-D Conv as a sum of 2-D ones, one for each plane of the kernel.
 
     Depth moves into the batch. Each plane of the kernel convolves the frames that it meets.
 
     It needs static sizes and plain constant weights.
     """
-    data = conv.inputs[0]
+    conv, data = Conv.of(node), node.inputs[0]
     if data.rank != 5:
         return None
-    (depth, *plane), weights = sweeps_of(conv), plain_weights(conv)
+    (depth, *plane), weights = conv.sweeps(), plain_filters(conv)
     batch, channels, _, height, width = data.dims
     stack = build.reshape(data, [batch, channels, depth.size, height * width])
     frames = pad(build, build.transpose(stack, [0, 2, 1, 3]), [depth.begin, 0, 0], [depth.end, 0, 0])
@@ -59,7 +60,8 @@ def conv_3d_as_2d(conv: Node, build: Builder) -> Proposal:
         met = build.reshape(
             cut(build, frames, {1: depth.tap(index)}), [batch * depth.count, channels, height, width]
         )
-        terms.append(convolve(build, conv, met, weights[:, :, index].copy(), plane, biased=index == 0))
+        terms.append(conv.emit(build, met, plane, weights[:, :, index]))
+        conv = replace(conv, bias=None)
     total = combine(build, "Add", terms)
     stack = build.reshape(total, [batch, depth.count, len(weights), total.dim(2) * total.dim(3)])
-    return build.reshape(build.transpose(stack, [0, 2, 1, 3]), conv.output.dims)
+    return build.reshape(build.transpose(stack, [0, 2, 1, 3]), node.output.dims)

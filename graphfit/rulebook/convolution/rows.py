@@ -9,10 +9,9 @@ It needs static sizes, plain constant weights, at most 8 rows, one group, and no
 import numpy as np
 
 from graphfit.graph import Node
+from graphfit.graph.windows import Conv, Sweep, sweeps_of
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rulebook._windows import Sweep, sweeps_of
-from graphfit.rulebook.convolution._convs import plain_weights
-from graphfit.rulebook.convolution.limits import MAX_GROWN_WEIGHTS
+from graphfit.rulebook.convolution._convs import MAX_GROWN_WEIGHTS, plain_filters
 from graphfit.rulebook.rank._views import in_place_of
 
 MOST_ROWS = 8
@@ -26,7 +25,7 @@ def conv_rows_to_channels(conv: Node, build: Builder) -> Proposal:
     batch, channels, rows, width = data.dims
     if sweeps_of(conv) != [Sweep(rows), Sweep(width)] or conv.inputs[1].size * rows**2 > MAX_GROWN_WEIGHTS:
         return None
-    weights = plain_weights(conv)[:, :, 0, 0]
+    weights = plain_filters(Conv.of(conv))[:, :, 0, 0]
     blocks = np.zeros((len(weights), rows, rows, channels), weights.dtype)
     blocks[:, range(rows), range(rows)] = weights[:, None]
     line = build.reshape(build.transpose(data, [0, 2, 1, 3]), [batch, rows * channels, 1, width])

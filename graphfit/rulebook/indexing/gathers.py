@@ -1,31 +1,49 @@
 """Operators that read elements by index."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from graphfit.graph import Array, Node
+from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.views import keeps_scale
 from graphfit.numerics.ranges import Ranges
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.term import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, concat, is_dequantized
-from graphfit.rulebook.indexing._moves import constant_indices, few_runs, pick, places, sliced
+from graphfit.rewrite.axes import shape_of, shaped, take_by_product, take_by_slices
+from graphfit.rewrite.term import (
+    BOTH_FORMATS,
+    FLOAT16_MAX,
+    FLOAT16_WHOLE_NUMBERS,
+    Term,
+    is_dequantized,
+)
+from graphfit.rulebook.indexing._moves import constant_indices, pick, places
 
-MAX_RUNS = 64
 MAX_TABLE_ROWS = FLOAT16_WHOLE_NUMBERS
 
 
-@rule("gather-to-slices", root="Gather", cures_only=True)
+@rule("gather-to-slices", root="Gather", formats=BOTH_FORMATS, cures_only=True)
 def gather_to_slices(node: Node, build: Builder) -> Proposal:
-    """Write a Gather with constant indices as Slices and a Concat, if they form at most 64 runs."""
-    x, axis = Term.of(node, build), node.attrs["axis"] % node.inputs[0].rank
-    indices = constant_indices(Term.of(node, build, 1), x.tensor.dim(axis)).ravel()
-    for steps in (True, False) if build.opset >= 10 else (False,):
-        parts = few_runs(indices, MAX_RUNS, steps)
-        if parts is None:
-            break
-        pieces = sliced(x, axis, parts)
-        if not steps or all(piece.accepted or piece is x for piece in pieces):
-            joined = concat(pieces, axis)
-            return (joined if node.inputs[1].rank == 1 else joined.reshape(node.output.dims)).tensor
-    return Skip(f"its indices form more than {MAX_RUNS} runs")
+    """Write a Gather with constant indices as slices and a concatenation, if they form at most 64 runs."""
+    return _constant_gather(node, build, take_by_slices)
+
+
+@rule("tflite-gather-to-dense", root="Gather", formats=["tflite"], cures_only=True)
+def gather_to_dense(node: Node, build: Builder) -> Proposal:
+    """Write a GATHER with constant indices as a product with a matrix of zeros and ones.
+
+    That is bit-exact on integers and finite floats, but spreads an infinity or NaN along the axis.
+    """
+    return _constant_gather(node, build, take_by_product)
+
+
+def _constant_gather(
+    node: Node, build: Builder, take: Callable[[Builder, Tensor, int, list[int]], Tensor]
+) -> Tensor | None:
+    data, axis = node.inputs[0], node.attrs["axis"] % node.inputs[0].rank
+    if node.is_constant or not keeps_scale(node):
+        return None
+    indices = constant_indices(Term.of(node, build, 1), data.dim(axis)).ravel().tolist()
+    return shaped(build, take(build, data, axis, indices), shape_of(node.output))
 
 
 @rule("plain-gather-indices", root="Gather", cures_only=True)

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from graphfit.graph import Node
-from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rewrite.term import Term, concat
+from graphfit.graph import Node, Tensor
+from graphfit.graph.views import keeps_scale
+from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite.axes import accepted_form, join
+from graphfit.rewrite.term import BOTH_FORMATS, Term, concat
 
 BROADCASTING = (
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul"),
@@ -65,22 +67,26 @@ def expand_to_tile(node: Node, build: Builder) -> Proposal:
     return x.op("Tile", repeats=repeats).tensor
 
 
-@rule("repeat-to-concat", root=("Expand", "Tile"), cures_only=True)
+@rule("repeat-to-concat", root=("Expand", "Tile", "BROADCAST_TO"), formats=BOTH_FORMATS, cures_only=True)
 def repeat_to_concat(node: Node, build: Builder) -> Proposal:
-    """Write a Tile or Expand as Concats of a tensor with itself, at most 8 inputs each."""
-    x, repeats = _aligned(node, build)
+    """Write a Tile, Expand or BROADCAST_TO by joining a tensor to itself, at most 8 inputs each."""
+    if node.is_constant or not keeps_scale(node):
+        return None
+    x, repeats = (Term.of(node, build), node.arg("repeats")) if node.kind == "Tile" else _aligned(node, build)
     if 0 in repeats:
         return None
-    for axis, count in enumerate(repeats):
-        x = _repeated(x, axis, count)
-    return x.tensor
+    data = x.tensor
+    for axis, count in reversed(list(enumerate(repeats))):
+        data = _repeated(build, data, axis, count)
+    return data
 
 
-def _repeated(x: Term, axis: int, count: int) -> Term:
+def _repeated(build: Builder, data: Tensor, axis: int, count: int) -> Tensor:
     if count <= CONCAT_WIDTH:
-        return concat([x] * count, axis)
+        return join(build, [data] * count, axis)
     blocks, rest = divmod(count, CONCAT_WIDTH)
-    return concat([_repeated(concat([x] * CONCAT_WIDTH, axis), axis, blocks), *[x] * rest], axis)
+    block = join(build, [data] * CONCAT_WIDTH, axis)
+    return join(build, [_repeated(build, block, axis, blocks), *[data] * rest], axis)
 
 
 @rule("simplify-concat", root="Concat")
@@ -91,15 +97,15 @@ def simplify_concat(node: Node, build: Builder) -> Proposal:
     return concat(parts, axis).tensor if len(parts) == 1 or 0 < len(parts) < len(node.inputs) else None
 
 
-@rule("split-wide-concat", root="Concat", cures_only=True)
+@rule("split-wide-concat", root=("Concat", "CONCATENATION"), formats=BOTH_FORMATS, cures_only=True)
 def split_wide_concat(node: Node, build: Builder) -> Proposal:
-    """Write a Concat with more inputs than the target takes as a tree of narrower ones."""
-    parts, axis = [Term(build, tensor) for tensor in node.inputs], node.attrs["axis"]
-    width = len(parts)
-    while width > 2 and not concat(parts[:width], axis).accepted:
-        width = (width + 1) // 2
-    if width == len(parts) or not concat(parts[:width], axis).accepted:
+    """Write a concatenation of more inputs or axes than the target takes as smaller ones.
+
+    It does not apply where an input has another scale than the output, since the operator then rescales.
+    """
+    if not keeps_scale(node, node.inputs):
+        return Skip("its inputs are quantised differently")
+    if node.is_constant or node.kind != "Concat" or build.accepted(node):
         return None
-    while len(parts) > 1:
-        parts = [concat(parts[start : start + width], axis) for start in range(0, len(parts), width)]
-    return parts[0].tensor
+    pieces = [tensor for tensor in node.inputs if 0 not in (tensor.shape or ())] or node.inputs
+    return accepted_form(build, [lambda: join(build, pieces, node.attrs["axis"] % node.output.rank)])

@@ -5,9 +5,13 @@ from typing import Any, cast
 import numpy as np
 
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Proposal, rule
+from graphfit.graph.views import Padding, padding_of, stored_zero
+from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.axes import join, pad, pad_or_crop, take, with_size
-from graphfit.rulebook.padding._read import Padding, padding_of
+from graphfit.rewrite.term import BOTH_FORMATS
+
+PADS = ("Pad", "PAD", "PADV2")
+MAX_FILL = 1 << 22
 
 
 def _cropped(build: Builder, data: Tensor, padding: Padding) -> tuple[Tensor, list[int], list[int]]:
@@ -21,7 +25,7 @@ def _crops_everything(data: Tensor, padding: Padding) -> bool:
     return any(data.dim(axis) + min(a, 0) + min(b, 0) <= 0 for axis, (a, b) in amounts if a or b)
 
 
-@rule("merge-pads", root="Pad")
+@rule("merge-pads", root=PADS, formats=BOTH_FORMATS)
 def merge_pads(node: Node, build: Builder) -> Proposal:
     """Drop a Pad that adds nothing, and merge two in a row that add the same constant.
 
@@ -30,7 +34,7 @@ def merge_pads(node: Node, build: Builder) -> Proposal:
     data, last = node.inputs[0], padding_of(node)
     if not any(last.begins + last.ends):
         return data
-    earlier = data.made_by("Pad")
+    earlier = data.made_by(*PADS)
     if earlier is None:
         return None
     first = padding_of(earlier)
@@ -40,28 +44,31 @@ def merge_pads(node: Node, build: Builder) -> Proposal:
     return pad(build, earlier.inputs[0], begins, ends, last.value)
 
 
-@rule("plain-pad", root="Pad", cures_only=True)
+@rule("plain-pad", root=("Pad", "PADV2"), formats=BOTH_FORMATS, cures_only=True)
 def plain_pad(node: Node, build: Builder) -> Proposal:
     """Give a Pad amounts for all axes and none negative.
 
-    Negative amounts become a Slice before it, and the `axes` input goes.
+    Negative amounts become a Slice before it, and the `axes` input goes. A PADV2 of zeros becomes PAD.
 
     It does not apply where nothing of the input is left.
     """
     padding = padding_of(node)
-    if not (padding.crops or node.input(3)) or _crops_everything(node.inputs[0], padding):
+    is_plain = not padding.adds_zeros if node.op == "PADV2" else not (padding.crops or node.input(3))
+    if is_plain or _crops_everything(node.inputs[0], padding):
         return None
     return pad(build, *_cropped(build, node.inputs[0], padding), padding.value, padding.mode)
 
 
-@rule("pad-by-concat", root="Pad", cures_only=True)
+@rule("pad-by-concat", root=(*PADS, "MIRROR_PAD"), formats=BOTH_FORMATS, cures_only=True)
 def pad_by_concat(node: Node, build: Builder) -> Proposal:
-    """Build a reflect, edge, wrap or constant Pad from Slices and Concat.
+    """Build a Pad of any mode from slices and a concatenation.
 
     One axis at a time, the border is cut from the input, or is a constant block, and is joined on. A wide
-    border becomes a Gather or a MatMul instead, as the target prefers.
+    border becomes a Gather or a matrix product instead, as the target prefers. The product spreads an
+    infinity or NaN along the border.
 
-    It does not apply to dynamic sizes, or to a reflection wider than the input, on which runtimes differ.
+    It does not apply to dynamic sizes that the border spans, or to a reflection wider than the input,
+    on which runtimes differ.
     """
     padding = padding_of(node)
     if _crops_everything(node.inputs[0], padding) or node.output.type_name == "string":
@@ -71,8 +78,14 @@ def pad_by_concat(node: Node, build: Builder) -> Proposal:
         if not any(amounts):
             continue
         if padding.mode == "constant":
-            blocks = [np.full(with_size(data.dims, axis, n), padding.value, data.dtype) for n in amounts]
-            pieces = [build.constant(blocks[0]), data, build.constant(blocks[1])]
+            if data.size // data.dim(axis) * sum(amounts) > MAX_FILL:
+                return Skip("the borders are too large to store")
+            blocks = (
+                np.full(with_size(data.dims, axis, n), padding.value + stored_zero(data), data.dtype)
+                for n in amounts
+            )
+            before, after = (build.constant(block, None, data.quantization) for block in blocks)
+            pieces = [before, data, after]
             data = join(build, [piece for piece in pieces if piece.dim(axis)], axis)
         elif padding.mode == "reflect" and max(amounts) >= data.dim(axis):
             return None

@@ -3,12 +3,15 @@
 import math
 from dataclasses import replace
 
+from graphfit.formats.tflite.views import CONVOLUTIONS
 from graphfit.graph import Node
-from graphfit.rewrite import Builder, Proposal, rule
+from graphfit.graph.views import Padding, padding_of
+from graphfit.graph.windows import POOLS, Conv, gives_indices, window_of
+from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.axes import pad
-from graphfit.rulebook._windows import POOLS, borders, gives_indices, sweeps_of, window_settings
-from graphfit.rulebook.padding._read import Padding, padding_of
-from graphfit.rulebook.pooling._pools import counts_padding, padded_input, pool_like, rescaled
+from graphfit.rewrite.term import BOTH_FORMATS
+from graphfit.rulebook.padding.forms import PADS
+from graphfit.rulebook.pooling._pools import padded_input, rescaled
 
 
 def _pads_alike(node: Node, padding: Padding, source: Node | None) -> bool:
@@ -23,7 +26,7 @@ def _pads_alike(node: Node, padding: Padding, source: Node | None) -> bool:
     )
 
 
-@rule("merge-pad-into-window", root=("Conv", "MaxPool", "AveragePool"))
+@rule("merge-pad-into-window", root=("Conv", "MaxPool", "AveragePool", *CONVOLUTIONS), formats=BOTH_FORMATS)
 def merge_pad_into_window(node: Node, build: Builder) -> Proposal:
     """Merge a Pad into the Conv or pool that reads it.
 
@@ -31,28 +34,34 @@ def merge_pad_into_window(node: Node, build: Builder) -> Proposal:
     is the same as -inf, as repeating the edge, or as zeros after a Relu.
 
     It does not apply to other values or modes, to the batch or channel axis, to an AveragePool that leaves
-    its own padding out of the count, or where a pool's padding would be as wide as its kernel.
+    its own padding out of the count, or where a pool's padding would be as wide as its kernel. TFLite's only
+    padding is SAME, which puts an odd pixel at the far side, so PyTorch's even borders at stride 2 stay.
     """
-    earlier = node.inputs[0].made_by("Pad")
+    earlier = node.inputs[0].made_by(*PADS)
     if earlier is None or len(node.outputs) > 1:
         return None
-    data, padding = earlier.inputs[0], padding_of(earlier)
-    if padding.touches(0) or padding.touches(1) or not _pads_alike(node, padding, data.made_by("Relu")):
+    window, data, padding = window_of(node), earlier.inputs[0], padding_of(earlier)
+    if padding.touches(0) or padding.touches(window.channel_axis):
         return None
-    own = sweeps_of(node)
-    amounts = zip(own, padding.begins[2:], padding.ends[2:], strict=True)
-    sweeps = [replace(s, begin=s.begin + begin, end=s.end + end) for s, begin, end in amounts]
-    settings = window_settings(sweeps)
-    if node.op != "Conv" and any(s.overhang or max(s.begin, s.end) >= s.kernel for s in sweeps):
+    if not _pads_alike(node, padding, data.made_by("Relu")):
         return None
-    if node.op == "AveragePool":
-        if not counts_padding(node) and any(sweep.is_padded for sweep in own):
-            return None
-        settings["count_include_pad"] = 1
-    return build.again(node, data, *node.inputs[1:], **settings)
+    own = window.sweeps()
+    sweeps = [
+        replace(sweep, begin=sweep.begin + padding.begins[axis], end=sweep.end + padding.ends[axis])
+        for axis, sweep in zip(window.axes, own, strict=True)
+    ]
+    if isinstance(window, Conv):
+        merged = window.emit(build, data, sweeps)
+        return merged if len(build.nodes) == 1 else Skip("SAME padding would place the windows elsewhere")
+    if any(s.overhang or max(s.begin, s.end) >= s.kernel for s in sweeps):
+        return None
+    is_average = window.kind == "AveragePool"
+    if is_average and not window.counts_padding and any(sweep.is_padded for sweep in own):
+        return None
+    return replace(window, counts_padding=is_average).emit(build, data, sweeps)
 
 
-@rule("split-pad-from-window", root=("Conv", *POOLS), cures_only=True)
+@rule("split-pad-from-window", root=("Conv", *POOLS, *CONVOLUTIONS), formats=BOTH_FORMATS, cures_only=True)
 def split_pad_from_window(node: Node, build: Builder) -> Proposal:
     """Move the padding of a Conv or pool, ceil_mode's included, into a Pad before it.
 
@@ -61,14 +70,14 @@ def split_pad_from_window(node: Node, build: Builder) -> Proposal:
 
     It does not apply to dynamic sizes or where MaxPool's indices are used.
     """
-    sweeps = sweeps_of(node)
+    window = window_of(node)
+    sweeps = window.sweeps()
     if not any(sweep.is_padded for sweep in sweeps) or gives_indices(node):
         return None
     inner = [sweep.unpadded() for sweep in sweeps]
-    if node.op == "Conv":
-        padded = pad(build, node.inputs[0], *borders(sweeps))
-        return build.again(node, padded, *node.inputs[1:], **window_settings(inner))
-    return rescaled(build, node, pool_like(build, node, padded_input(build, node, sweeps), inner), sweeps)
+    if isinstance(window, Conv):
+        return window.emit(build, pad(build, window.data, *window.borders(sweeps)), inner)
+    return rescaled(build, window, window.emit(build, padded_input(build, window), inner))
 
 
 @rule("explicit-padding", root=("Conv", *POOLS), cures_only=True)
@@ -82,12 +91,12 @@ def explicit_padding(node: Node, build: Builder) -> Proposal:
     """
     if node.attrs.get("auto_pad", "NOTSET") == "NOTSET" and not node.attrs.get("ceil_mode"):
         return None
-    sweeps = sweeps_of(node)
-    if node.op == "Conv":
-        return build.again(node, *node.inputs, **window_settings(sweeps))
-    if gives_indices(node) or any(max(s.begin, s.end + s.overhang) >= s.kernel for s in sweeps):
+    window = window_of(node)
+    sweeps = [replace(sweep, end=sweep.end + sweep.overhang, overhang=0) for sweep in window.sweeps()]
+    if isinstance(window, Conv):
+        return window.emit(build, window.data, sweeps)
+    if gives_indices(node) or any(max(s.begin, s.end) >= s.kernel for s in sweeps):
         return None
-    if counts_padding(node) and not any(sweep.begin or sweep.end for sweep in sweeps):
-        return build.again(node, *node.inputs, **window_settings(sweeps), count_include_pad=0)
-    pooled = build.again(node, *node.inputs, **window_settings(sweeps))
-    return rescaled(build, node, pooled, sweeps) if counts_padding(node) else pooled
+    if window.counts_padding and any(sweep.begin or sweep.end for sweep in window.sweeps()):
+        return rescaled(build, window, window.emit(build, window.data, sweeps))
+    return replace(window, counts_padding=False).emit(build, window.data, sweeps)

@@ -1,41 +1,29 @@
 """What the rules on pools share."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from graphfit.graph import Array, Node, Tensor
+from graphfit.graph import Array, Tensor
+from graphfit.graph.views import stored_zero
+from graphfit.graph.windows import Pool, Sweep
 from graphfit.rewrite import Builder
 from graphfit.rewrite.axes import best_form, pad
-from graphfit.rulebook._windows import Sweep, borders, window_settings
 
 
-def counts_padding(pool: Node) -> bool:
-    return bool(pool.attrs.get("count_include_pad"))
-
-
-def pool_like(build: Builder, pool: Node, data: Tensor, sweeps: list[Sweep]) -> Tensor:
-    """The same kind of pool with other windows, and without indices."""
-    kept = {name: pool.attrs.get(name) for name in ("count_include_pad", "p")}
-    settings = window_settings([replace(sweep, overhang=0) for sweep in sweeps])
-    settings["ceil_mode"] = 1 if any(sweep.overhang for sweep in sweeps) else None
-    return build.op(pool.op, data, **kept, **settings)
-
-
-def padded_input(build: Builder, pool: Node, sweeps: list[Sweep]) -> Tensor:
+def padded_input(build: Builder, pool: Pool) -> Tensor:
     """The input with a border that leaves a maximum or a sum as it is."""
-    data, amounts = pool.inputs[0], borders(sweeps)
-    if pool.op != "MaxPool":
+    data, amounts = pool.data, pool.borders(pool.sweeps())
+    if pool.kind != "MaxPool":
         return pad(build, data, *amounts)
     lowest = np.finfo(data.dtype).min if data.is_float else np.iinfo(data.type_name).min
     # An undilated window that reaches the border also holds the edge.
-    is_dense = all(sweep.dilation == 1 for sweep in sweeps)
+    is_dense = max(pool.dilations) == 1
     return best_form(
         build,
         lambda: pad(build, data, *amounts, mode="edge") if is_dense else None,
-        lambda: pad(build, data, *amounts, lowest),
+        lambda: pad(build, data, *amounts, lowest - stored_zero(data)),
     )
 
 
@@ -50,11 +38,11 @@ def counted_shares(sweeps: list[Sweep], *, with_padding: bool) -> Array:
     return reduce(np.multiply.outer, (_counted_share(sweep, with_padding) for sweep in sweeps))[None, None]
 
 
-def rescaled(build: Builder, pool: Node, pooled: Tensor, sweeps: list[Sweep]) -> Tensor:
+def rescaled(build: Builder, pool: Pool, pooled: Tensor) -> Tensor:
     """Turn means over whole zero-padded windows into means over the elements that an AveragePool counts."""
-    if pool.op != "AveragePool":
+    if pool.kind != "AveragePool":
         return pooled
-    shares = counted_shares(sweeps, with_padding=counts_padding(pool))
+    shares = counted_shares(pool.sweeps(), with_padding=pool.counts_padding)
     if (shares == 1).all():
         return pooled
     return build.op("Mul", pooled, (1 / shares).astype(pooled.dtype))

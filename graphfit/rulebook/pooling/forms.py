@@ -6,16 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.windows import POOLS, Pool, Sweep, gives_indices, sweeps_of, window_settings
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.axes import around, combine, cut, with_size
-from graphfit.rulebook._windows import POOLS, Sweep, gives_indices, sweeps_of, window_settings
 from graphfit.rulebook.convolution._convs import spread_out
 from graphfit.rulebook.pooling._pools import (
     counted_shares,
-    counts_padding,
     norm_from_mean,
     padded_input,
-    pool_like,
     rescaled,
 )
 
@@ -45,11 +43,11 @@ def pool_as_2d(pool: Node, build: Builder) -> Proposal:
     plane = [Sweep(1), *sweeps][-2:]
     planes = math.prod(data.dims[1 : max(data.rank - 2, 2)])
     image = build.reshape(data, [data.dim(0), planes, *(sweep.size for sweep in plane)])
-    pooled, dims = pool_like(build, pool, image, plane), [*data.dims[:-2], *pool.output.dims[-2:]]
+    pooled, dims = Pool.of(pool).emit(build, image, plane), [*data.dims[:-2], *pool.output.dims[-2:]]
     for axis, sweep in enumerate(sweeps[:-2], start=2):
         if sweep != Sweep(sweep.size):
             image = build.reshape(pooled, [1, *around(dims, axis)])
-            pooled = pool_like(build, pool, image, [sweep, Sweep(image.dim(3))])
+            pooled = Pool.of(pool).emit(build, image, [sweep, Sweep(image.dim(3))])
             dims = with_size(dims, axis, sweep.count)
     return build.reshape(pooled, pool.output.dims)
 
@@ -79,7 +77,7 @@ def average_pool_to_conv(pool: Node, build: Builder) -> Proposal:
     kernel = [sweep.kernel for sweep in sweeps]
     if 1 / math.prod(kernel) < np.finfo(data.dtype).tiny:
         return Skip(f"1 / {math.prod(kernel)} does not fit in {data.type_name}")
-    return rescaled(build, pool, _window_means(build, data, sweeps), sweeps)
+    return rescaled(build, Pool.of(pool), _window_means(build, data, sweeps))
 
 
 @rule("pool-by-slices", root=("MaxPool", "AveragePool"), cures_only=True)
@@ -93,13 +91,13 @@ def pool_by_slices(pool: Node, build: Builder) -> Proposal:
     sweeps = sweeps_of(pool)
     if gives_indices(pool) or sum(sweep.kernel for sweep in sweeps) > MAX_SLICES or not pool.output.is_float:
         return None
-    data = padded_input(build, pool, sweeps)
+    data = padded_input(build, Pool.of(pool))
     for axis, sweep in enumerate(sweeps, start=2):
         if pool.op == "AveragePool" and sweep.kernel > 1:
             data = build.op("Mul", data, 1 / sweep.kernel)  # First, so that the sum cannot overflow.
         taps = [cut(build, data, {axis: sweep.tap(index)}) for index in range(sweep.kernel)]
         data = combine(build, "Max" if pool.op == "MaxPool" else "Add", taps)
-    return rescaled(build, pool, data, sweeps)
+    return rescaled(build, Pool.of(pool), data)
 
 
 @rule("lp-pool-to-average", root="LpPool", cures_only=True)
@@ -134,7 +132,7 @@ def flip_count_include_pad(pool: Node, build: Builder) -> Proposal:
     sweeps = sweeps_of(pool)
     if any(sweep.overhang for sweep in sweeps):
         return None
-    flipped = build.again(pool, pool.inputs[0], count_include_pad=int(not counts_padding(pool)))
+    flipped = build.again(pool, pool.inputs[0], count_include_pad=int(not Pool.of(pool).counts_padding))
     shares = counted_shares(sweeps, with_padding=False)
-    factors = shares if counts_padding(pool) else 1 / shares
+    factors = shares if Pool.of(pool).counts_padding else 1 / shares
     return flipped if (shares == 1).all() else build.op("Mul", flipped, factors.astype(flipped.dtype))

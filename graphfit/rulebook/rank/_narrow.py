@@ -6,19 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.graph.views import REDUCTIONS, kept_ranges, padding_of, reduced_axes
 from graphfit.rewrite import Builder
 from graphfit.rewrite.axes import around, best_form, cut, pad
-from graphfit.rulebook.padding._read import padding_of
 from graphfit.rulebook.rank._shared import broadcast_plan, merged_axes, merged_dims
-from graphfit.rulebook.transposes._movers import (
-    ARG_EXTREMES,
-    BROADCASTING,
-    QUANTIZERS,
-    REDUCTIONS,
-    SOFTMAXES,
-    UNARY,
-    reduced_axes,
-)
+from graphfit.rulebook.transposes._movers import ARG_EXTREMES, BROADCASTING, QUANTIZERS, SOFTMAXES, UNARY
 
 View = Callable[[Tensor, Sequence[int]], Tensor]
 Narrow = Callable[[Node, Builder, View], list[Tensor]]
@@ -109,16 +101,12 @@ def _axis_by_axis(
 
 
 def _slice(node: Node, build: Builder, view: View) -> list[Tensor]:
-    data, starts = node.inputs[0], node.arg("starts")
-    axes = [axis % data.rank for axis in node.arg("axes") or range(len(starts))]
-    spans = {}
-    for axis, start, step in zip(axes, starts, node.arg("steps") or [1] * len(axes), strict=True):
-        first = min(max(start + data.dim(axis) if start < 0 else start, 0), data.dim(axis) - 1)
-        spans[axis] = range(first, first + node.output.dim(axis) * step, step)
-    changed = sorted(axis for axis, span in spans.items() if span != range(data.dim(axis)))
-    return [
-        _axis_by_axis(build, view, data, changed, lambda x, at: cut(build, x, {at[a]: spans[a] for a in at}))
-    ]
+    kept = kept_ranges(node)
+
+    def apply(part: Tensor, places: dict[int, int]) -> Tensor:
+        return cut(build, part, {place: kept[axis] for axis, place in places.items()})
+
+    return [_axis_by_axis(build, view, node.inputs[0], sorted(kept), apply)]
 
 
 def _spread(values: Sequence[int], places: dict[int, int], rank: int, neutral: int) -> list[int]:

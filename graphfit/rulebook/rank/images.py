@@ -1,8 +1,9 @@
 """Rules for targets that compute on images, and take some operators only with four axes."""
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.views import kept_ranges, padding_of
 from graphfit.rewrite import Builder, Proposal, Replace, rule
-from graphfit.rewrite.axes import around, cut
+from graphfit.rewrite.axes import around, cut, pad
 from graphfit.rulebook.rank._views import RESHAPES, in_place_of, viewed
 
 IMAGE_RANK = 4
@@ -24,11 +25,9 @@ def _on_image(build: Builder, node: Node, place: int) -> Tensor:
         return build.op("Tile", image(node.inputs[0]), repeats=_widened(node.arg("repeats"), place, 1))
     if node.op != "Pad":
         return build.again(node, *map(image, node.inputs))
-    pads = node.arg("pads")
-    pads = _widened(pads[:rank], place, 0) + _widened(pads[rank:], place, 0)
-    if "pads" in node.attrs:
-        return build.again(node, image(node.inputs[0]), pads=pads)
-    return build.again(node, image(node.inputs[0]), build.constant(pads, "int64"), *node.inputs[2:3])
+    old = padding_of(node)
+    begins, ends = _widened(old.begins, place, 0), _widened(old.ends, place, 0)
+    return pad(build, image(node.inputs[0]), begins, ends, old.value, old.mode)
 
 
 @rule("raise-rank", root=("Pad", "Tile", *BROADCASTING), cures_only=True)
@@ -38,7 +37,7 @@ def raise_rank(node: Node, build: Builder) -> Proposal:
     Axes of size 1 are added where the target takes the result. It needs static sizes.
     """
     rank = node.output.rank
-    if not 0 < rank < IMAGE_RANK or build.accepted(node) or (node.op == "Pad" and node.input(3)):
+    if not 0 < rank < IMAGE_RANK or build.accepted(node):
         return None
     for place in (rank - 1, rank, *range(rank - 1)):
         start = len(build.nodes)
@@ -56,11 +55,8 @@ def _kept_range(reader: Node, output: Tensor) -> tuple[int, range] | None:
         axis = reader.attrs["axis"] % data.rank
         start = sum(each.dim(axis) for each in reader.outputs[: reader.outputs.index(output)])
         return axis, range(start, start + output.dim(axis))
-    starts, ends = reader.arg("starts"), reader.arg("ends")
-    if len(starts) != 1 or reader.arg("steps", [1]) != [1]:
-        return None
-    axis = reader.arg("axes", [0])[0] % data.rank
-    return axis, range(data.dim(axis))[starts[0] : ends[0]]
+    kept = list(kept_ranges(reader).items())
+    return kept[0] if len(kept) == 1 and kept[0][1].step == 1 else None
 
 
 @rule("slice-before-reshape", root=RESHAPES, cures_only=True)

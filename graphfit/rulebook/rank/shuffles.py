@@ -8,8 +8,11 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor
 from graphfit.graph.axes import permutation
+from graphfit.graph.views import keeps_scale
 from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import accepted_form, inverse, is_plain_constant
+from graphfit.rewrite.term import BOTH_FORMATS
+from graphfit.rulebook.convolution._convs import depth_to_space, space_to_depth
 from graphfit.rulebook.rank._shared import Shuffle
 from graphfit.rulebook.rank._views import before_reshapes, in_place_of, viewed
 
@@ -76,13 +79,24 @@ def _block_shuffle(op: str, mode: str, dims: Sequence[int], block: int) -> Shuff
     return Shuffle((batch, *depth, height, width), perm)
 
 
-@rule("block-shuffle-to-transposes", root=BLOCK_OPERATORS, cures_only=True)
+@rule(
+    "block-shuffle-to-transposes",
+    root=(*BLOCK_OPERATORS, "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"),
+    formats=BOTH_FORMATS,
+    cures_only=True,
+)
 def block_shuffle_to_transposes(node: Node, build: Builder) -> Proposal:
     """Do DepthToSpace or SpaceToDepth, in either mode, with Reshapes and Transposes on few axes.
 
     It needs static sizes.
     """
     data = node.inputs[0]
+    if node.op not in BLOCK_OPERATORS:
+        move, block = (
+            space_to_depth if node.op == "SPACE_TO_DEPTH" else depth_to_space,
+            node.attrs["block_size"],
+        )
+        return move(build, data, (block, block)) if keeps_scale(node) and block > 0 else None
     shuffle = _block_shuffle(node.op, node.attrs.get("mode", "DCR"), data.dims, node.attrs["blocksize"])
     result = on_few_axes(build, data, shuffle)
     return result and in_place_of(build, result, node.output)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from graphfit.graph import Node
+from graphfit.graph.views import reduced_axes
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.term import FLOAT16_SMALLEST_NORMAL, Term
 from graphfit.rulebook.normalizations._moments import scaled_down
-from graphfit.rulebook.reductions._axes import reduced_axes
 
 PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 

@@ -3,9 +3,9 @@
 import math
 
 from graphfit.graph import Node
+from graphfit.graph.views import reduced_axes
 from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rulebook.rank._views import RESHAPES
-from graphfit.rulebook.reductions._axes import reduced_axes
 
 REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 

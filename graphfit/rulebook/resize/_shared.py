@@ -1,6 +1,6 @@
 """Which input pixels, with which weights, make each output pixel of a resize along one axis.
 
-Coordinates are worked out in float32 and in ONNX Runtime's order, since that decides how a tie rounds.
+Coordinates are worked out in float32 and in the runtime's order, since that decides how a tie rounds.
 """
 
 import math
@@ -9,36 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfit.graph import Array
+from graphfit.graph.views import Sampling, Stretch
 
 F32 = np.float32
 TIE = 1e-6
 SAME_WEIGHT = 1e-5
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Named as ONNX's Resize names them."""
-
-    mode: str = "nearest"
-    coordinates: str = "half_pixel"
-    rounding: str = "round_prefer_floor"  # Or "legacy": down when enlarging, up when shrinking.
-    cubic_a: float = -0.75
-    exclude_outside: bool = False
-    antialias: bool = False
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """One axis. `scale` may differ from new / old, where the new size was rounded down."""
-
-    old: int
-    new: int
-    scale: float
-    roi: tuple[float, float] = (0.0, 1.0)
-
-    @staticmethod
-    def between(old: int, new: int) -> "Stretch":
-        return Stretch(old, new, float(F32(new) / F32(old)))
 
 
 @dataclass(frozen=True)
@@ -88,6 +63,8 @@ class Taps:
 
 
 def taps_of(sampling: Sampling, stretch: Stretch) -> Taps:
+    if sampling.mode == "nearest" and sampling.rounding == "litert":
+        return Taps.picking(stretch.old, _litert_nearest(sampling.coordinates, stretch))
     where = _coordinates(sampling.coordinates, stretch)
     if sampling.mode == "nearest":
         taps = Taps.picking(stretch.old, _rounded(where, sampling.rounding, stretch.scale))
@@ -97,6 +74,14 @@ def taps_of(sampling: Sampling, stretch: Stretch) -> Taps:
         return taps
     inside = (where >= 0) & (where <= stretch.old - 1)
     return Taps(taps.old, taps.indices, taps.weights * inside[:, None])
+
+
+def _litert_nearest(mode: str, stretch: Stretch) -> Array:
+    corners = mode == "align_corners"
+    spare = int(corners and stretch.new > 1)
+    index = np.arange(stretch.new, dtype=F32) + F32(0.5 * (mode == "half_pixel"))
+    where = index * (F32(stretch.old - spare) / F32(stretch.new - spare))
+    return np.asarray(np.floor(where.astype(np.float64) + 0.5 * corners))
 
 
 def _coordinates(mode: str, stretch: Stretch) -> Array:

@@ -5,12 +5,14 @@ from functools import partial
 import numpy as np
 
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Proposal, rule
+from graphfit.rewrite import Builder, Kind, Proposal, rule
 from graphfit.rewrite.axes import MAX_MATRIX_SIZE, along, best_form, combine, mix, take
+from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.resize._nodes import RESIZES, resized_axes
 from graphfit.rulebook.resize._shared import Taps
 
 MAX_GATHERED_TAPS = 8
+WEIGHT_STEP = 1 / 64
 
 
 def _blend(build: Builder, data: Tensor, axis: int, taps: Taps) -> Tensor | None:
@@ -29,7 +31,7 @@ def _multiply(build: Builder, data: Tensor, axis: int, taps: Taps) -> Tensor | N
     return mix(build, data, axis, taps.matrix()) if taps.old * taps.new <= MAX_MATRIX_SIZE else None
 
 
-@rule("resize-by-axis", root=RESIZES, cures_only=True)
+@rule("resize-by-axis", root=RESIZES, formats=BOTH_FORMATS, cures_only=True)
 def resize_by_axis(resize: Node, build: Builder) -> Proposal:
     """Compute any Resize one axis at a time, with constant MatMuls, Gathers or Slices.
 
@@ -55,6 +57,30 @@ def resize_by_axis(resize: Node, build: Builder) -> Proposal:
     fill = resize.attrs.get("extrapolation_value", 0.0)
     if fill and not inside.all():
         return build.op("Add", data, np.where(inside, 0, fill).astype(data.dtype))
+    return data
+
+
+@rule(
+    "tflite-integer-resize-by-axis",
+    root="RESIZE_BILINEAR",
+    kind=Kind.APPROXIMATE,
+    formats=["tflite"],
+    cures_only=True,
+)
+def integer_resize_by_axis(resize: Node, build: Builder) -> Proposal:
+    """As `resize-by-axis`, for a quantised bilinear resize. Weights are in 64ths; each axis rounds."""
+    data = resize.inputs[0]
+    if data.quantization is None:
+        return None
+    for axis, taps in reversed(resized_axes(resize, exactly=False).items()):
+        if picks := taps.picks():
+            data = take(build, data, axis, picks)
+        elif taps.old * taps.new > MAX_MATRIX_SIZE:
+            return None
+        else:
+            # Rounded along each row's running sum, so that the row still adds up to 1.
+            steps = np.diff(np.rint(taps.matrix().cumsum(1) / WEIGHT_STEP), prepend=0)
+            data = mix(build, data, axis, steps * WEIGHT_STEP, WEIGHT_STEP)
     return data
 
 

@@ -2,19 +2,21 @@
 
 import math
 
+import numpy as np
+
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Kind, Proposal, rule
-from graphfit.rewrite.axes import accepted_form, around, with_size
+from graphfit.rewrite.axes import around, with_size
+from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.resize._nodes import (
     RESIZES,
+    accepted_resize,
     equal_resize,
-    plain_samplings,
+    is_image_resize,
     plain_taps,
-    resize_forms,
     resized_axes,
-    sampling_of,
 )
-from graphfit.rulebook.resize._shared import Sampling, Taps
+from graphfit.rulebook.resize._shared import Taps
 
 
 @rule("drop-idle-resize", root=RESIZES)
@@ -27,19 +29,36 @@ def drop_idle_resize(resize: Node, build: Builder) -> Proposal:
     return data if data.dims == resize.output.dims and not resized_axes(resize) else None
 
 
-@rule("swap-resize-mode", root=RESIZES, cures_only=True, min_opset=11)
+@rule("swap-resize-mode", root=RESIZES, formats=BOTH_FORMATS, cures_only=True)
 def swap_resize_mode(resize: Node, build: Builder) -> Proposal:
     """Swap a Resize's modes for ones that the target takes and that give the same pixels at these sizes.
 
     Each output pixel is a weighted sum of input pixels. The rule works out those weights for every mode,
     coordinate transformation and rounding, and offers the ones that agree. Nearest upsampling by a whole
     factor, for one, is the same for half_pixel with rounding as for asymmetric with floor, and antialias
-    does nothing when enlarging.
+    does nothing when enlarging. Nearest upsampling by 4, 8 and so on may also become several doublings.
 
     It does not apply where no accepted mode agrees, or sizes are dynamic.
     """
     axes = resized_axes(resize)
-    return equal_resize(build, resize.inputs[0], axes, sampling_of(resize)) if axes else None
+    return (
+        (equal_resize(build, resize.inputs[0], axes, resize) or _doubled(build, resize, axes))
+        if axes
+        else None
+    )
+
+
+def _doubled(build: Builder, resize: Node, axes: dict[int, Taps]) -> Tensor | None:
+    data: Tensor | None = resize.inputs[0]
+    factor = max(taps.new // taps.old for taps in axes.values())
+    if factor & (factor - 1) or any(
+        t.picks() != np.arange(t.old).repeat(factor).tolist() for t in axes.values()
+    ):
+        return None
+    while data is not None and factor > 1:
+        twice = {axis: Taps.picking(data.dim(axis), np.arange(data.dim(axis)).repeat(2)) for axis in axes}
+        data, factor = equal_resize(build, data, twice, resize), factor // 2
+    return data
 
 
 @rule("resize-as-image", root=RESIZES, cures_only=True, min_opset=11)
@@ -51,40 +70,37 @@ def resize_as_image(resize: Node, build: Builder) -> Proposal:
 
     It does not apply where the target takes no Resize with the same pixels.
     """
-    data, axes, own = resize.inputs[0], resized_axes(resize), sampling_of(resize)
-    if not axes or (data.rank == 4 and min(axes) >= 2):
+    data, axes = resize.inputs[0], resized_axes(resize)
+    if not axes or is_image_resize(data, axes):
         return None
     for axis in [axis for axis in axes if axis < data.rank - 2]:
         image = build.reshape(data, [1, *around(data.dims, axis)])
-        resized = equal_resize(build, image, {2: axes[axis]}, own)
+        resized = equal_resize(build, image, {2: axes[axis]}, resize)
         if resized is None:
             return None
         data = build.reshape(resized, with_size(data.dims, axis, axes[axis].new))
     last = {axis + 4 - data.rank: taps for axis, taps in axes.items() if axis >= data.rank - 2}
-    return _resize_last_axes(build, data, last, own, resize.output) if last else data
-
-
-def _resize_last_axes(
-    build: Builder, data: Tensor, axes: dict[int, Taps], own: Sampling, like: Tensor
-) -> Tensor | None:
+    if not last:
+        return data
     image = build.reshape(data, [1, math.prod(data.dims[:-2]), *(1, *data.dims)[-2:]])
-    resized = equal_resize(build, image, axes, own)
-    return resized and build.reshape(resized, like.dims)
+    resized = equal_resize(build, image, last, resize)
+    return resized and build.reshape(resized, resize.output.dims)
 
 
-@rule("approximate-resize", root=RESIZES, kind=Kind.APPROXIMATE, cures_only=True, min_opset=11)
+@rule("approximate-resize", root=RESIZES, formats=BOTH_FORMATS, kind=Kind.APPROXIMATE, cures_only=True)
 def approximate_resize(resize: Node, build: Builder) -> Proposal:
     """Swap a Resize for the closest one that the target takes. This changes the pixels.
 
     Closest is by the squared difference between the weights that make each output pixel, so cubic or
     antialiased resizing usually becomes linear, and one rounding becomes the next best.
 
-    It does not apply to a crop that reaches outside the image, or to other tensors than NCHW images.
+    It does not apply to a crop that reaches outside the image, or to other tensors than images.
     """
-    data, axes = resize.inputs[0], resized_axes(resize)
-    if not axes or data.rank != 4 or min(axes) < 2 or not all(taps.inside.all() for taps in axes.values()):
+    data, axes = resize.inputs[0], resized_axes(resize, exactly=False)
+    if not axes or not is_image_resize(data, axes) or not all(taps.inside.all() for taps in axes.values()):
         return None
-    closest = sorted(
-        plain_samplings(data), key=lambda s: sum(taps.distance(plain_taps(s, taps)) for taps in axes.values())
-    )
-    return accepted_form(build, (form for s in closest for form in resize_forms(build, data, axes, s)))
+    views = build.graph.dialect.views
+    modes = ("nearest", "linear") if data.is_float or data.quantization else ("nearest",)
+    others = [s for s in views.samplings if s.mode in modes]
+    others.sort(key=lambda s: sum(taps.distance(plain_taps(s, taps)) for taps in axes.values()))
+    return accepted_resize(build, data, axes, others)

@@ -10,8 +10,9 @@ from graphfit.formats.tflite.evaluate import ACTIVATION_RANGES, round_half_away
 from graphfit.formats.tflite.shapes import product
 from graphfit.formats.tflite.source import default_shape
 from graphfit.graph import Array, Quantization, Tensor, Unknown
+from graphfit.graph.views import typed
 from graphfit.rewrite import Builder
-from graphfit.rulebook.tflite._moves import reshape, shape_of, typed
+from graphfit.rewrite.axes import reshape, shape_of
 
 F32 = np.float32
 BYTES = ("int8", "uint8")

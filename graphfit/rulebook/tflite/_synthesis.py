@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from graphfit.graph import Array, Tensor
+from graphfit.graph.views import typed
 from graphfit.rewrite import Builder
 from graphfit.rewrite.axes import accepted_form
 from graphfit.rulebook.tflite._integers import (
@@ -19,7 +20,6 @@ from graphfit.rulebook.tflite._integers import (
     whole_numbers,
     with_negative_side,
 )
-from graphfit.rulebook.tflite._moves import typed
 from graphfit.rulebook.tflite._tables import Table
 
 ADD_HEADROOM = 2**20

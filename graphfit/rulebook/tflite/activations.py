@@ -5,9 +5,9 @@ import numpy as np
 from graphfit.formats.tflite.evaluate import ACTIVATION_RANGES, real_values
 from graphfit.formats.tflite.operators import ACTIVATION
 from graphfit.graph import Node
+from graphfit.graph.views import keeps_scale
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rulebook.tflite._declare import approximate, cure, exact
-from graphfit.rulebook.tflite._moves import keeps_scale
 
 FUSABLE = ("RELU", "RELU6", "RELU_N1_TO_1")
 HOSTS = (

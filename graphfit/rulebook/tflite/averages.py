@@ -5,6 +5,8 @@ from functools import partial
 import numpy as np
 
 from graphfit.graph import Node, Quantization, Tensor
+from graphfit.graph.views import keeps_scale, typed
+from graphfit.graph.windows import sweeps_of
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rewrite.axes import accepted_form
 from graphfit.rewrite.term import Term
@@ -15,8 +17,6 @@ from graphfit.rulebook.tflite._integers import (
     rescaled,
     whole_numbers,
 )
-from graphfit.rulebook.tflite._moves import keeps_scale, typed
-from graphfit.rulebook.tflite._windows import sweeps_of
 
 MAX_WINDOW = 1024
 MAX_FLOAT_WINDOW = 81  # Beyond this, float32 rounding in the sum could outweigh the nudge.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.views import keeps_scale
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rewrite.term import Term
 from graphfit.rulebook.tflite._declare import cure
@@ -11,7 +12,6 @@ from graphfit.rulebook.tflite._integers import (
     rescaled,
     staircase,
 )
-from graphfit.rulebook.tflite._moves import keeps_scale
 from graphfit.rulebook.tflite._tables import COMPARE
 
 COMPARISON_HEADROOM = 256

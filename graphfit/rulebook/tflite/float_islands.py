@@ -5,11 +5,11 @@ import numpy as np
 from graphfit.formats.tflite.evaluate import quantized
 from graphfit.formats.tflite.operators import MOVERS, POOLS, RESIZES, data_index
 from graphfit.graph import Node, Quantization, Tensor, Unknown
+from graphfit.graph.views import data_of, typed
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rewrite.axes import accepted_form
 from graphfit.rulebook.tflite._declare import approximate, exact
 from graphfit.rulebook.tflite._integers import Grid
-from graphfit.rulebook.tflite._moves import data_of, typed
 from graphfit.rulebook.tflite._synthesis import Synthesis
 from graphfit.rulebook.tflite._tables import (
     FIXED_GRIDS,

@@ -4,13 +4,14 @@ import numpy as np
 
 from graphfit.formats.tflite.evaluate import real_values
 from graphfit.formats.tflite.operators import ACTIVATION
+from graphfit.formats.tflite.views import CONVOLUTIONS, is_hybrid
 from graphfit.graph import Array, Node, Quantization, Tensor, Unknown
+from graphfit.graph.views import data_of
+from graphfit.graph.windows import sweeps_of
 from graphfit.rewrite import Builder, Kind, Proposal, Skip
 from graphfit.rewrite.axes import along
 from graphfit.rulebook.affine._shared import Affine, narrowed, shift_response, spread_over_groups
 from graphfit.rulebook.tflite._declare import exact
-from graphfit.rulebook.tflite._moves import data_of
-from graphfit.rulebook.tflite._windows import CONVOLUTIONS, is_hybrid, sweeps_of
 
 LAYERS = (*CONVOLUTIONS, "FULLY_CONNECTED", "TRANSPOSE_CONV")
 STEPS = ("MUL", "ADD", "SUB", "DIV", "NEG")

@@ -6,7 +6,9 @@ import numpy as np
 
 from graphfit.formats.tflite.evaluate import real_values
 from graphfit.formats.tflite.source import is_block_quantized
+from graphfit.formats.tflite.views import CONVOLUTIONS, is_hybrid
 from graphfit.graph import Node, Tensor
+from graphfit.graph.views import keeps_scale
 from graphfit.rewrite import Builder, Proposal, Skip
 from graphfit.rulebook.tflite._declare import approximate, cure, exact
 from graphfit.rulebook.tflite._integers import (
@@ -17,9 +19,7 @@ from graphfit.rulebook.tflite._integers import (
     requantized,
     with_negative_side,
 )
-from graphfit.rulebook.tflite._moves import keeps_scale
 from graphfit.rulebook.tflite._tables import TABULATED, Table
-from graphfit.rulebook.tflite._windows import CONVOLUTIONS, is_hybrid
 
 CLAMPS = ("RELU", "RELU6", "RELU_N1_TO_1")
 HAVE_FLOAT_KERNELS = (

@@ -4,14 +4,13 @@ import numpy as np
 
 from graphfit.formats.tflite.operators import CUSTOM
 from graphfit.formats.tflite.shapes import product
-from graphfit.graph import Node, Quantization, Tensor
+from graphfit.formats.tflite.views import is_hybrid, zero_bias
+from graphfit.graph import Node, Tensor
+from graphfit.graph.views import typed
 from graphfit.rewrite import Builder, Proposal, Skip
+from graphfit.rewrite.axes import reshape, shape_of
 from graphfit.rewrite.term import Term
-from graphfit.rulebook._windows import Sweep
 from graphfit.rulebook.tflite._declare import approximate, cure
-from graphfit.rulebook.tflite._moves import UNIT, cut, pad, reshape, shape_of, typed
-from graphfit.rulebook.tflite._windows import is_hybrid, same_padded
-from graphfit.rulebook.tflite.blocks import depth_to_space
 
 FLEX_BUILTINS = {
     "FlexAddV2": "ADD",
@@ -29,22 +28,16 @@ MEDIAPIPE_PADDING = {1: "SAME", 2: "VALID"}
 
 
 def _bias(build: Builder, node: Node, count: int) -> Tensor:
-    """The node's bias, or zeros: LiteRT's CONV_2D must have one."""
-    if bias := node.input("bias"):
-        return bias
-    data, weights = node.input("input"), node.inputs[1]
-    if data is None or data.quantization is None or weights.quantization is None:
-        return build.constant(np.zeros(count), np.float32)
-    scales = tuple(data.quantization.scales[0] * scale for scale in weights.quantization.scales)
-    wide = np.int64 if data.type_name == "int16" else np.int32
-    return build.constant(np.zeros(count), wide, Quantization(scales, (0,) * len(scales)))
+    return node.input("bias") or zero_bias(build, node.inputs[0], node.inputs[1], count)
 
 
 def _matmul_as_dense(node: Node, build: Builder) -> Proposal:
     data, weights = node.inputs
     if not weights.is_constant or data.is_constant or is_hybrid(node) or weights.rank > data.rank:
         return None
-    if weights.size != weights.dim(-1) * weights.dim(-2) or len((weights.quantization or UNIT).scales) > 1:
+    if weights.size != weights.dim(-1) * weights.dim(-2):
+        return None
+    if weights.quantization and len(weights.quantization.scales) > 1:
         return None
     matrix = weights.array().reshape(weights.dims[-2:])
     matrix = matrix if node.attrs["adj_y"] else matrix.T
@@ -114,58 +107,6 @@ def dense_to_convolution(node: Node, build: Builder) -> Proposal:
         "CONV_2D", image, kernel, _bias(build, node, units), fused_activation_function=activation
     )
     return reshape(build, result, shape)
-
-
-def _transposed_as_plain(node: Node, build: Builder) -> Proposal:
-    weights, data = node.inputs[1:3]
-    count, *kernel, depth = weights.dims
-    zero_points = weights.quantization.zero_points if weights.quantization else ()
-    if is_hybrid(node) or any(zero_points):
-        return None
-    strides = [node.attrs["stride_h"], node.attrs["stride_w"]]
-    taps = [-(-size // stride) for size, stride in zip(kernel, strides, strict=True)]
-    full = np.zeros((count, taps[0] * strides[0], taps[1] * strides[1], depth), weights.dtype)
-    full[:, : kernel[0], : kernel[1]] = weights.array()
-    phases = full.reshape(count, taps[0], strides[0], taps[1], strides[1], depth)[:, ::-1, :, ::-1]
-    phases = phases.transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, depth)
-    bias, copies = _bias(build, node, count), strides[0] * strides[1]
-    spans, edges = {}, {}
-    for axis, size, stride, reach in zip((1, 2), kernel, strides, taps, strict=True):
-        sweep = Sweep(node.output.dim(axis), size, stride)
-        begin = same_padded(sweep).begin if node.attrs["padding"] == "SAME" else 0
-        spans[axis] = range(begin, begin + sweep.size)
-        edges[axis] = (reach - 1, max(-(-spans[axis].stop // stride) - data.dim(axis), 0))
-    result = build.op(
-        "CONV_2D",
-        pad(build, data, edges),
-        build.constant(phases, weights.dtype, _tiled(weights, copies)),
-        build.constant(np.tile(bias.array(), copies), bias.dtype, _tiled(bias, copies)),
-        like=typed(node.output),
-        padding="VALID",
-        fused_activation_function=node.attrs["fused_activation_function"],
-    )
-    return cut(build, depth_to_space(build, result, *strides), spans)
-
-
-def _tiled(tensor: Tensor, copies: int) -> Quantization | None:
-    given = tensor.quantization
-    if given is None or len(given.scales) == 1:
-        return given
-    return Quantization(given.scales * copies, given.zero_points * copies)
-
-
-@cure("tflite-transpose-conv-to-conv", root="TRANSPOSE_CONV")
-def transpose_conv_to_conv(node: Node, build: Builder) -> Proposal:
-    """Write a float TRANSPOSE_CONV as one CONV_2D that computes every phase of the stride, then interleave
-    them.
-    """
-    return _transposed_as_plain(node, build) if node.output.is_float else None
-
-
-@approximate("tflite-integer-transpose-conv-to-conv", root="TRANSPOSE_CONV")
-def integer_transpose_conv_to_conv(node: Node, build: Builder) -> Proposal:
-    """As `tflite-transpose-conv-to-conv`, for quantised data. The two kernels may round one step apart."""
-    return _transposed_as_plain(node, build) if node.output.quantization else None
 
 
 @cure("tflite-mediapipe-transpose-conv", root=CUSTOM + "Convolution2DTransposeBias")

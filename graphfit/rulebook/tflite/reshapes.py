@@ -3,9 +3,10 @@
 from graphfit.formats.tflite.ordering import COPY_MARK
 from graphfit.formats.tflite.shapes import setting, slice_key
 from graphfit.graph import Node, Tensor
+from graphfit.graph.views import data_of, keeps_scale
 from graphfit.rewrite import Builder, Proposal, Replace
+from graphfit.rewrite.axes import reshape, shape_of
 from graphfit.rulebook.tflite._declare import exact
-from graphfit.rulebook.tflite._moves import data_of, keeps_scale, reshape, shape_of
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 # These keep the order of the values whenever they keep their number.

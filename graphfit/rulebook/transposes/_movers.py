@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.views import REDUCTIONS, padding_of, reduced_axes
 from graphfit.rewrite import Builder
 from graphfit.rewrite.axes import inverse, pad
 from graphfit.rewrite.builder import NEW
-from graphfit.rulebook.padding._read import padding_of
 
 
 def _names(text: str) -> frozenset[str]:
@@ -27,9 +27,6 @@ BROADCASTING = _names(
     """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
     Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor"""
 )
-REDUCTIONS = frozenset(
-    f"Reduce{op}" for op in _names("L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare")
-)
 SOFTMAXES = _names("Softmax LogSoftmax Hardmax")
 ARG_EXTREMES = _names("ArgMax ArgMin")
 QUANTIZERS = _names("QuantizeLinear DequantizeLinear")
@@ -41,20 +38,12 @@ TFLITE_UNARY = _names(
 )
 TFLITE_BROADCASTING = _names("ADD DIV MAXIMUM MINIMUM MUL POW PRELU SQUARED_DIFFERENCE SUB")
 JOINING = BROADCASTING | TFLITE_BROADCASTING | {"Concat", "CONCATENATION"}
-MOVABLE = UNARY | TFLITE_UNARY | JOINING | REDUCTIONS | ALONG_AN_AXIS | QUANTIZERS | {"Slice", "Pad", "Tile"}
+MOVABLE = UNARY | TFLITE_UNARY | JOINING | ALONG_AN_AXIS | QUANTIZERS | {*REDUCTIONS, "Slice", "Pad", "Tile"}
 
 
 def data_inputs(node: Node) -> list[Tensor]:
     """The inputs whose axes follow the output's."""
     return node.inputs if node.op in JOINING else node.inputs[:1]
-
-
-def reduced_axes(node: Node) -> list[int]:
-    rank = node.inputs[0].rank
-    if node.op in ARG_EXTREMES:
-        return [node.attrs.get("axis", 0) % rank]
-    everything = [] if node.attrs.get("noop_with_empty_axes") else list(range(rank))
-    return sorted(axis % rank for axis in node.arg("axes") or everything)
 
 
 def drops_axes(node: Node) -> bool:

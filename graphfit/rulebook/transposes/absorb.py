@@ -4,9 +4,9 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor
 from graphfit.graph.axes import permutation
+from graphfit.graph.windows import POOLS, sweeps_of, window_settings
 from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import inverse, is_plain_constant
-from graphfit.rulebook._windows import POOLS, sweeps_of, window_settings
 
 
 def _swaps_last_two(transpose: Node | None) -> bool:
