@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from graphlib import CycleError as GraphCycle
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 from operator import attrgetter
 
 from graphfit.graph.node import Node
@@ -24,21 +27,22 @@ def in_dependency_order(members: Iterable[Node]) -> list[Node]:
 
 
 def _sort(nodes: list[Node]) -> list[Node]:
-    # Imported here: most files are in order already, and the import costs more than linting one.
-    import networkx as nx
-
+    """Of the nodes that can run, always the earliest."""
     place = {node: index for index, node in enumerate(nodes)}
-    graph: nx.DiGraph[int] = nx.DiGraph()
-    graph.add_nodes_from(range(len(nodes)))
-    graph.add_edges_from(
-        (place[tensor.producer], index)
-        for node, index in place.items()
-        for tensor in node.reads()
-        if tensor.producer is not None and tensor.producer in place
+    sorter = TopologicalSorter(
+        {
+            index: [place[tensor.producer] for tensor in node.reads() if tensor.producer in place]
+            for node, index in place.items()
+        }
     )
     try:
-        return [nodes[index] for index in nx.lexicographical_topological_sort(graph)]
-    except nx.NetworkXUnfeasible:
-        groups = nx.strongly_connected_components(graph)
-        first = next(min(group) for group in groups if graph.subgraph(group).number_of_edges())
-        raise CycleError(nodes[first].name) from None
+        sorter.prepare()
+    except GraphCycle as cycle:
+        raise CycleError(nodes[min(cycle.args[1])].name) from None
+    ready, result = sorted(sorter.get_ready()), []
+    while ready:
+        sorter.done(index := heappop(ready))
+        result.append(nodes[index])
+        for freed in sorter.get_ready():
+            heappush(ready, freed)
+    return result

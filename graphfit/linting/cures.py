@@ -9,12 +9,13 @@ from graphfit.linting.advice import advice_for
 from graphfit.linting.finding import Finding
 from graphfit.linting.result import Cause, LintResult
 from graphfit.rewrite.editor import Editor
-from graphfit.rewrite.ledger import Ledger, surroundings
+from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
-from graphfit.simulate import Judge, Simulation
+from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Blocker
+from graphfit.simulate.window import surroundings
 
 MOST_TRIED = 24
 MOST_NODES_BUILT = 600
@@ -48,7 +49,7 @@ class _CureFinder:
     @cached_property
     def _mover(self) -> Mover:
         editor = Editor(self._simulation.model)
-        ledger = Ledger(editor, [Judge(editor.model, self._simulation.profile)])
+        ledger = Ledger(editor, [self._simulation], counts_work=False)
         return Mover(editor, ledger, self._rules())
 
     def cure(self, cause: Cause, blocker: Blocker, may_try: bool) -> Cause:
@@ -69,7 +70,7 @@ class _CureFinder:
         mover = self._mover
         if node not in node.graph.members:
             return None  # It is in a function's body.
-        mover.ledger.recount(surroundings([node], LOOK_AHEAD))
+        mover.ledger.count_work(surroundings([node], LOOK_AHEAD))
         mover.allowance = MOST_NODES_BUILT
         penalty, journal = mover.ledger.total.penalty, mover.editor.journal
         for mover.approximate in (False, True):

@@ -26,6 +26,7 @@ class Change:
     removed: list[Node] = field(default_factory=list)
     altered: list[Node] = field(default_factory=list)  # They stay, with other inputs or better-known ones.
     released: list[Tensor] = field(default_factory=list)  # They lost their readers to a replacement.
+    received: list[Tensor] = field(default_factory=list)  # The replacements.
 
 
 class Editor:
@@ -41,7 +42,7 @@ class Editor:
         for old, new in pairs.items():
             _check_fit(old, new)
         pairs = self._with_own_outputs(pairs, build)
-        change = Change(released=list(pairs))
+        change = Change(released=list(pairs), received=list(pairs.values()))
         readers = {old: list(old.consumers) for old in pairs}
         better_known = [node for old, new in pairs.items() if _knows_more(new, old) for node in readers[old]]
         for old, new in pairs.items():

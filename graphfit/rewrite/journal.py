@@ -1,6 +1,7 @@
 """A record of changes that can be undone and made again, so that trying a rewrite costs no copy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 Step = tuple[Callable[[], object], Callable[[], object]]  # Do, undo.
@@ -29,6 +30,16 @@ class Journal:
         while self.position < position:
             self._steps[self.position][0]()
             self.position += 1
+
+    @contextmanager
+    def at(self, position: int) -> Iterator[None]:
+        """Look at an earlier state. Nothing may be changed meanwhile."""
+        now = self.position
+        self.seek(position)
+        try:
+            yield
+        finally:
+            self.seek(now)
 
     def take_back(self, position: int) -> list[Step]:
         """Undo to `position`, and return the undone steps for `replay`."""

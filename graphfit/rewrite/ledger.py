@@ -5,14 +5,15 @@ of the same computation.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.profiles import Profile
 from graphfit.rewrite.editor import Change, Editor, is_live, is_used
-from graphfit.simulate import Judge
+from graphfit.simulate import LivePlan, Outline
+from graphfit.simulate.live import Verdicts
 
 LAUNCH = 10_000
 MACS_PER_UNIT = 32
@@ -22,8 +23,6 @@ CONSTANT_NODE = 64
 CONSTANT_BYTES_PER_UNIT = 64
 ASSUMED_SIZE = 16
 SIZE_ARITHMETIC_DEPTH = 64
-QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
-NEIGHBOURS_PER_TENSOR = 8
 
 
 class Cost(NamedTuple):
@@ -31,60 +30,70 @@ class Cost(NamedTuple):
     work: int = 0
 
 
-FREE = Cost()
-
-
 class Ledger:
-    def __init__(self, editor: Editor, judges: Sequence[Judge]) -> None:
-        self._editor, self._judges = editor, judges
-        self._entries: dict[Node | Tensor, Cost] = {}
+    def __init__(self, editor: Editor, outlines: Sequence[Outline], counts_work: bool = True) -> None:
+        """Without `counts_work`, the total's work is only what has changed since."""
+        self._editor, self._plans = editor, [LivePlan(outline) for outline in outlines]
+        self._work: dict[Node | Tensor, int] = {}
         self._is_size_arithmetic: dict[Node, bool] = {}
-        self._needs_static: dict[Node, bool] = {}
-        self.total = FREE
+        self.total = Cost(self._all_penalties(), 0)
+        if counts_work:
+            self.count_work(editor.model.walk())
 
-    def recount(self, nodes: Iterable[Node] | None = None) -> None:
-        """Start afresh. To compare penalties alone, the refused `nodes` are enough."""
-        self._entries, self.total = {}, FREE
-        for node in self._editor.model.walk() if nodes is None else nodes:
-            self._enter(node, self._cost(node))
-            for tensor in node.inputs:
-                if tensor.is_stored and tensor not in self._entries:
-                    self._enter(tensor, _storage_cost(tensor))
+    def count_work(self, nodes: Iterable[Node]) -> None:
+        """Those of the nodes that are not counted yet."""
+        for node in nodes:
+            if node not in self._work:
+                stored = {tensor: _storage_work(tensor) for tensor in node.inputs if tensor.is_stored}
+                self._enter_work({node: _work(node), **stored})
 
-    def record(self, change: Change) -> None:
+    def adopt(self, outlines: Sequence[Outline]) -> None:
+        """Take the verdicts of whole plans: an edit can change one further off than a window reaches."""
+        journal = self._editor.journal
+        for plan, outline in zip(self._plans, outlines, strict=True):
+            journal.set(plan, "verdicts", plan.read(outline))
+        journal.set(self, "total", self.total._replace(penalty=self._all_penalties()))
+
+    def record(self, change: Change, start: int) -> None:
+        """`start` is the journal's position before the change."""
+        journal = self._editor.journal
+        edit = change.added, change.altered, change.removed, partial(journal.at, start)
+        for plan, verdicts in [(plan, plan.revised(*edit)) for plan in self._plans]:
+            before = {node: plan.verdict(node) for node in verdicts}
+            journal.do(
+                partial(self._enter_verdicts, plan, verdicts), partial(self._enter_verdicts, plan, before)
+            )
         changed = [*change.added, *change.altered, *change.removed]
-        edited = set(changed)
-        tensors = [tensor for node in changed for tensor in node.inputs] + change.released
-        updates: dict[Node | Tensor, Cost] = {
-            tensor: _storage_cost(tensor) for tensor in tensors if tensor.is_stored
+        tensors = [t for node in (*change.added, *change.removed) for t in node.inputs] + change.released
+        tensors += change.received
+        work: dict[Node | Tensor, int] = {
+            tensor: _storage_work(tensor) for tensor in tensors if tensor.is_stored
         }
-        # A verdict depends on the neighbours too. A fusion or a QDQ group can reach one node further.
-        near = surroundings(changed, 1)
-        linking = [node for node in near if node.op in QUANTIZERS or self.penalty(node)]
-        for node in near | surroundings(linking, 1):
-            is_unmoved = node.is_constant and node not in edited and not self.penalty(node)
-            if not is_live(node):
-                updates[node] = FREE
-            elif not is_unmoved:
-                updates[node] = self._cost(node)
-        before = {key: self._entries.get(key, FREE) for key in updates}
-        self._editor.journal.do(partial(self._enter_all, updates), partial(self._enter_all, before))
+        work.update((node, _work(node) if is_live(node) else 0) for node in changed)
+        old = {key: self._work.get(key, 0) for key in work}
+        journal.do(partial(self._enter_work, work), partial(self._enter_work, old))
 
     def penalty(self, node: Node) -> int:
-        return self._entries.get(node, FREE).penalty
+        penalty = 0
+        for plan in self._plans:
+            penalty += plan.verdict(node).penalty
+        return penalty
+
+    def is_refused(self, node: Node) -> bool:
+        """For more than a change of layout, which depends on the neighbours and may go when they settle."""
+        return any(plan.verdict(node).penalty > plan.verdict(node).layouts for plan in self._plans)
 
     def is_curable(self, node: Node) -> bool:
         """Refused, and not for a cause that every other form would share, such as a dynamic input."""
-        if not self.penalty(node) or any(judge.is_beyond_cure(node) for judge in self._judges):
+        if not self.penalty(node) or any(_is_beyond_cure(node, plan.profile) for plan in self._plans):
             return False
         if not node.is_constant and self._computes_sizes(node, SIZE_ARITHMETIC_DEPTH):
             return False
         if node.subgraphs or all(tensor.is_static for tensor in node.inputs if tensor):
             return True
-        if node not in self._needs_static:
-            refusals = (refusal for judge in self._judges for refusal in judge.refusals(node))
-            self._needs_static[node] = any(refusal.is_dynamic_shape for refusal in refusals)
-        return not self._needs_static[node] or any(tensor.dtype is None for tensor in node.inputs if tensor)
+        refusals = (refusal for plan in self._plans for refusal in plan.verdict(node).refusals)
+        needs_static = any(refusal.is_dynamic_shape for refusal in refusals)
+        return not needs_static or any(tensor.dtype is None for tensor in node.inputs if tensor)
 
     def _computes_sizes(self, node: Node, depth: int) -> bool:
         """Arithmetic on a dynamic shape. It is trifling on the CPU, and only freezing removes it."""
@@ -98,51 +107,32 @@ class Ledger:
         return self._is_size_arithmetic[node]
 
     def accepts(self, node: Node) -> bool:
-        return not self._penalty(node)
+        return all(plan.accepts(node) for plan in self._plans)
 
     def running_work(self) -> int:
         """The work of each inference: without weights, and without what is done once on loading."""
-        nodes = (key for key in self._entries if isinstance(key, Node) and not key.is_constant)
-        return sum(self._entries[node].work for node in nodes)
+        return sum(work for key, work in self._work.items() if isinstance(key, Node) and not key.is_constant)
 
-    def _penalty(self, node: Node) -> int:
-        return sum(judge.penalty(node) for judge in self._judges)
+    def _all_penalties(self) -> int:
+        return sum(verdict.penalty for plan in self._plans for verdict in plan.verdicts.values())
 
-    def _cost(self, node: Node) -> Cost:
-        body = None if node.subgraphs else node.graph.dialect.body(node)
-        if body is None:
-            return Cost(self._penalty(node), _work(node))
-        costs = [self._cost(inner) for inner in body.walk()]
-        penalty = max(self._penalty(node), sum(cost.penalty for cost in costs))
-        return Cost(penalty, sum(cost.work for cost in costs))
+    def _enter_verdicts(self, plan: LivePlan, verdicts: Verdicts) -> None:
+        more = sum(verdict.penalty - plan.verdict(node).penalty for node, verdict in verdicts.items())
+        plan.verdicts.update(verdicts)
+        self.total = Cost(self.total.penalty + more, self.total.work)
 
-    def _enter_all(self, costs: dict[Node | Tensor, Cost]) -> None:
-        for key, cost in costs.items():
-            self._enter(key, cost)
-
-    def _enter(self, key: Node | Tensor, cost: Cost) -> None:
-        old = self._entries.pop(key, FREE)
-        if cost != FREE:
-            self._entries[key] = cost
-        penalty, work = self.total
-        self.total = Cost(penalty + cost.penalty - old.penalty, work + cost.work - old.work)
+    def _enter_work(self, work: Mapping[Node | Tensor, int]) -> None:
+        more = sum(amount - self._work.get(key, 0) for key, amount in work.items())
+        self._work.update(work)
+        self.total = Cost(self.total.penalty, self.total.work + more)
 
 
-def neighbours(node: Node) -> Iterator[Node]:
-    for tensor in node.inputs:
-        if tensor.producer is not None:
-            yield tensor.producer
-    for tensor in node.outputs:
-        yield from islice(tensor.consumers, NEIGHBOURS_PER_TENSOR)
-
-
-def surroundings(nodes: Iterable[Node], hops: int) -> dict[Node, None]:
-    found = dict.fromkeys(nodes)
-    edge = list(found)
-    for _ in range(hops):
-        edge = [other for node in edge for other in neighbours(node) if other not in found]
-        found.update(dict.fromkeys(edge))
-    return found
+def _is_beyond_cure(node: Node, profile: Profile) -> bool:
+    """Float work on an integer-only target, away from any integers: no form of it is taken."""
+    if not profile.quantization.integer_only or not any(output.is_float for output in node.outputs):
+        return False
+    data = (tensor for tensor in node.inputs if not tensor.is_constant)
+    return not any(tensor.made_by("DEQUANTIZE", "DequantizeLinear") for tensor in data)
 
 
 def _elements(tensor: Tensor) -> int:
@@ -155,11 +145,13 @@ def _bytes(tensor: Tensor) -> int:
     return _elements(tensor) * (tensor.dtype.itemsize if tensor.dtype is not None else 1)
 
 
-def _storage_cost(tensor: Tensor) -> Cost:
-    return Cost(0, _bytes(tensor) // STORED_BYTES_PER_UNIT) if is_used(tensor) else FREE
+def _storage_work(tensor: Tensor) -> int:
+    return _bytes(tensor) // STORED_BYTES_PER_UNIT if is_used(tensor) else 0
 
 
 def _work(node: Node) -> int:
+    if not node.subgraphs and (body := node.graph.dialect.body(node)) is not None:
+        return sum(map(_work, body.walk()))
     if node.is_constant:
         return CONSTANT_NODE + sum(map(_bytes, node.outputs)) // CONSTANT_BYTES_PER_UNIT
     try:

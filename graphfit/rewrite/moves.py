@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.order import CycleError
 from graphfit.rewrite.attempt import RuleCrash, attempt
 from graphfit.rewrite.editor import Change, Editor, is_live
 from graphfit.rewrite.journal import Step as JournalStep
-from graphfit.rewrite.ledger import Cost, Ledger, neighbours, surroundings
+from graphfit.rewrite.ledger import Cost, Ledger
 from graphfit.rewrite.rule import ANY_OPERATOR, Kind, Rule, Skip
+from graphfit.simulate.window import neighbours, surroundings
 
 LOOK_AHEAD = 3
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
@@ -87,12 +89,15 @@ class Mover:
     def _is_near_refusal(self, node: Node) -> bool:
         return bool(self.ledger.total.penalty) and any(map(self.ledger.is_curable, (node, *neighbours(node))))
 
+    def _is_worth_curing(self, node: Node) -> bool:
+        return self.ledger.is_refused(node) and self.ledger.is_curable(node)
+
     def _best_move(
         self, node: Node, depth: int, must_remove: set[Node] | None, is_first: bool = False
     ) -> list[Node] | None:
         journal, before = self.editor.journal, self.ledger.total
         start = journal.position
-        may_cure = depth > 0 and self._is_near_refusal(node) if is_first else self.ledger.is_curable(node)
+        may_cure = depth > 0 and self._is_near_refusal(node) if is_first else self._is_worth_curing(node)
         best: tuple[Cost, list[JournalStep], list[Node]] | None = None
         for rule in self._rules_for(node):
             is_cure = rule.cures_only or rule.kind is not Kind.EXACT
@@ -103,7 +108,7 @@ class Mover:
             if change is None:
                 continue
             is_cure |= self.keeps_rounding and is_first and _may_round_differently(change)
-            touched = self._pursue(rule, node, change, depth, must_remove)
+            touched = self._pursue(rule, node, change, start, depth, must_remove)
             cost = self.ledger.total
             steps = journal.take_back(start)
             if touched is None or not (cost.penalty < before.penalty if is_cure else cost < before):
@@ -135,7 +140,7 @@ class Mover:
         return outcome
 
     def _pursue(
-        self, rule: Rule, node: Node, change: Change, depth: int, must_remove: set[Node] | None
+        self, rule: Rule, node: Node, change: Change, start: int, depth: int, must_remove: set[Node] | None
     ) -> list[Node] | None:
         """Enter a step and follow it up. Returns the nodes touched, or None if it is off the point."""
         # A follow-up must build on the move, or a needless step could ride on an unrelated gain.
@@ -147,7 +152,10 @@ class Mover:
                 return None
             depth = min(depth, 1)
         removed_refusals = sum(bool(self.ledger.penalty(each)) for each in change.removed)
-        self.ledger.record(change)
+        try:
+            self.ledger.record(change, start)
+        except CycleError:
+            return None
         journal = self.editor.journal
         journal.do(partial(self.steps.append, Step(rule, node.name, journal.position + 1)), self.steps.pop)
         touched = [*change.added, *change.altered]
@@ -167,13 +175,13 @@ class Mover:
             if not is_live(node):
                 continue
             # Looking further pays where a node is refused; elsewhere it would only multiply the tries.
-            further = depth if node in made and self.ledger.penalty(node) else 0
+            further = depth if node in made and self.ledger.is_refused(node) else 0
             if moved := self._best_move(node, further, None if node in made else made):
                 made.update(other for other in moved if other.source is None)
                 pending += reversed(moved)
                 touched += moved
-            elif node in made and self.ledger.penalty(node):
-                stuck = {each for each in (*stuck, node) if self.ledger.penalty(each)}
+            elif node in made and self.ledger.is_refused(node):
+                stuck = {each for each in (*stuck, node) if self.ledger.is_refused(each)}
                 if len(stuck) > removed_refusals + SPARE_REFUSALS:
                     break
         return touched

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from graphfit.profiles import Profile
-from graphfit.rewrite.ledger import surroundings
 from graphfit.rewrite.rule import ANY_OPERATOR, Rule
 from graphfit.rewrite.search import Search
+from graphfit.simulate.window import surroundings
 
 # From here on, most settings are inputs and most operators take most types.
 COMFORTABLE_OPSET = 13

@@ -13,11 +13,12 @@ from graphfit.graph.order import CycleError
 from graphfit.profiles import Profile
 from graphfit.progress import report_progress
 from graphfit.rewrite.editor import Editor, is_live
-from graphfit.rewrite.ledger import Ledger, neighbours
+from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.schedule import REORDER_NODES, reorder
-from graphfit.simulate import Judge, outline
+from graphfit.simulate import Outline, outline
+from graphfit.simulate.window import neighbours
 
 MOST_ROUNDS = 12
 # Nodes simulated, over all the simulations that sort helpful moves from harmful ones.
@@ -28,12 +29,13 @@ NO_PARTITION = 2**31
 
 @dataclass(frozen=True)
 class Standing:
-    """For each target: its faults (no load, or wrong values), partitions and CPU nodes. Lower is better."""
+    """For each target: its faults (steps that stop it or compute wrongly), partitions and CPU nodes."""
 
     ranks: tuple[tuple[int, int, int], ...]
     on_cpu: dict[Node, None]
     partitions: list[list[Node]]
     needs_shapes: bool  # Some target refuses the model for a dynamic input, which no rule cures.
+    outlines: list[Outline]
 
     def is_no_worse_than(self, other: "Standing") -> bool:
         return all(mine <= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
@@ -59,13 +61,12 @@ class Search:
         self._has_approximate = any(rule.kind is Kind.APPROXIMATE for rule in rules)
         usable = (rule for rule in rules if editor.model.format in rule.formats)
         self._reordering = next((rule for rule in usable if rule.name == REORDER_NODES), None)
-        self.ledger = Ledger(editor, [Judge(editor.model, profile) for profile in profiles])
+        self.standing = self._simulate()
+        self.ledger = Ledger(editor, self.standing.outlines)
         self.mover = Mover(editor, self.ledger, rules)
         self.start = editor.journal.position
-        self.standing = self._simulate()
         size = sum(1 for _ in editor.model.walk())
         self._checks_left = max(FEWEST_CAUTIOUS_CHECKS, CAUTION_BUDGET // max(size, 1))
-        self.ledger.recount()
 
     @property
     def steps(self) -> list[Step]:
@@ -129,9 +130,10 @@ class Search:
                 self.standing = bold
         else:
             self.standing = bold
-        if self.ledger.total.penalty or not self.standing.is_clean:
-            self.ledger.recount()  # An edit can change a verdict further off than the ledger looks.
-        return journal.position != start
+        if journal.position == start:
+            return False
+        self.ledger.adopt(self.standing.outlines)
+        return True
 
     def _sweep(self, nodes: Sequence[Node], depth: int, spreads: bool) -> None:
         for index, first in enumerate(nodes):
@@ -171,7 +173,7 @@ class Search:
         # Having no partition is worst of all, unless there is nothing to run.
         ranks = tuple(
             (
-                (not each.loads) + len(each.miscomputed),
+                len({step for step, _ in each.failures}) + bool(each.model.misfits) + len(each.miscomputed),
                 len(each.groups) or (NO_PARTITION if each.cpu else 1),
                 len(each.cpu),
             )
@@ -183,7 +185,8 @@ class Search:
             for each in outlines
             for step, refusal in each.failures
         )
-        return Standing(ranks, on_cpu, [p.nodes for each in outlines for p in each.partitions], needs_shapes)
+        partitions = [partition.nodes for each in outlines for partition in each.partitions]
+        return Standing(ranks, on_cpu, partitions, needs_shapes, outlines)
 
     def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
         try:

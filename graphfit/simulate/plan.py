@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from graphfit.graph import Graph, Model, Node, Tensor, Unknown
+from graphfit.graph.order import in_dependency_order
 from graphfit.profiles import Profile, Refusal, Support
 from graphfit.simulate.expansion import forget_computed_shapes
 from graphfit.simulate.folding import folds
 from graphfit.simulate.lowerings import LOWERINGS, Context, Lowered, Lowering, like
+from graphfit.simulate.window import Part, Window
 
 SPACING = 4  # Between the steps' places in the order, which leaves room to insert others.
 
@@ -19,9 +21,21 @@ SPACING = 4  # Between the steps' places in the order, which leaves room to inse
 class Plan:
     """Its nodes are called steps, to tell them from the user's nodes that they stand for."""
 
-    def __init__(self, model: Model, profile: Profile) -> None:
+    def __init__(
+        self,
+        model: Model,
+        profile: Profile,
+        window: Window | None = None,
+        support: Support | None = None,
+        has_passes: bool = True,
+    ) -> None:
+        """With a `window`, only that part is planned. `has_passes` is for the whole-graph lowerings."""
         self.profile = profile
-        self.support = Support(profile)
+        self.support = support or Support(profile)
+        self._window = window
+        self.reached: list[Node] = []  # The user's nodes that the runtime looks at.
+        self.folded: list[Node] = []
+        self.callers: dict[Node, Node] = {}  # For a node of an inlined body, the outermost node that held it.
         # The user's nodes that still exist in a step, and those that were fused into it.
         self.listed: dict[Node, list[Node]] = {}
         self.absorbed: dict[Node, list[Node]] = {}
@@ -38,13 +52,15 @@ class Plan:
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
         self._count = 0
         self.glue: set[Node] = set()  # Steps that only serve another, which has the user's nodes' work.
-        self.graphs = [self._copy_graph(graph, None) for graph in model.graphs]
+        self.graphs = (
+            [self._copy_window(window)] if window else [self._copy_graph(each, None) for each in model.graphs]
+        )
         for name in profile.runtime.lowerings:
             lowering = LOWERINGS.named(name, profile.at("runtime.lowerings"))
             if isinstance(lowering, Lowering):
                 self._sweep(lowering)
                 continue
-            for graph in self.graphs:
+            for graph in self.graphs if has_passes else ():
                 lowering(self, graph)
 
     def walk(self) -> Iterator[Node]:
@@ -77,10 +93,20 @@ class Plan:
     ) -> Graph:
         copy = self._graphs[graph] = Graph(graph.name, graph.dialect, parent)
         copy.inputs = [self._new(tensor, copy) for tensor in graph.inputs]
-        self._copy_nodes(graph, copy, owner, late)
+        self._copy_nodes(graph.nodes, copy, owner, late)
         copy.outputs = [self._copy(tensor, copy) for tensor in graph.outputs]
         for tensor in copy.inputs:
             tensor.is_input = True
+        for tensor in copy.outputs:
+            tensor.is_output = True
+        return copy
+
+    def _copy_window(self, window: Window) -> Graph:
+        nodes = in_dependency_order(window.nodes)
+        graph = nodes[0].graph
+        copy = self._graphs[graph] = Part(graph)
+        self._copy_nodes(nodes, copy, None, 0)
+        copy.outputs = [self._copy(tensor, copy) for tensor in window.outputs()]
         for tensor in copy.outputs:
             tensor.is_output = True
         return copy
@@ -95,27 +121,36 @@ class Plan:
 
     def _copy(self, tensor: Tensor, graph: Graph) -> Tensor:
         copy = self._copies.get(tensor)
-        return self._new(tensor, self._graphs.get(tensor.graph, graph)) if copy is None else copy
+        if copy is None:
+            copy = self._new(tensor, self._graphs.get(tensor.graph, graph))
+            if self._window:
+                copy.is_input = tensor.is_input
+                copy.is_constant |= tensor.producer is not None and self._window.is_folded(tensor.producer)
+        return copy
 
-    def _copy_nodes(self, source: Graph, graph: Graph, owner: Node | None, late: int) -> None:
-        runtime = self.profile.runtime
-        for node in source.nodes:
+    def _copy_nodes(self, nodes: list[Node], graph: Graph, owner: Node | None, late: int) -> None:
+        runtime, dialect = self.profile.runtime, graph.dialect
+        self.reached += nodes if not late else ()
+        for node in nodes:
             inputs = [self._copy(tensor, graph) for tensor in node.inputs]
-            body = source.dialect.body(node) if runtime.inlines else None
+            body = dialect.body(node) if runtime.inlines else None
             if body is not None:
+                start = len(self.reached)
                 self._inline(node, body, inputs, graph, owner, late)
+                self.callers.update(dict.fromkeys(self.reached[start:], node))
                 continue
             outputs = [self._new(tensor, graph) for tensor in node.outputs]
             if not late and folds(runtime, node, lambda tensor: self._copy(tensor, graph).is_constant):
                 for tensor in outputs:
                     tensor.is_constant = True
+                self.folded.append(node)
                 continue
             step = like(node, inputs=inputs, outputs=outputs)
             step.graph = graph
             if late:
                 forget_computed_shapes(step)
             if node.version >= runtime.expands.get(node.op, math.inf) and self._falls_back(step):
-                body = source.dialect.definition(node, as_in_runtime=node.op in runtime.own_definitions)
+                body = dialect.definition(node, as_in_runtime=node.op in runtime.own_definitions)
             if body is not None:
                 self._inline(node, body, inputs, graph, owner or node, late + 1)
                 continue
@@ -136,7 +171,7 @@ class Plan:
         self, node: Node, body: Graph, inputs: list[Tensor], graph: Graph, owner: Node | None, late: int
     ) -> None:
         self._copies.update(zip(body.inputs, inputs, strict=False))
-        self._copy_nodes(body, graph, owner, late)
+        self._copy_nodes(body.nodes, graph, owner, late)
         for outer, inner in zip(node.outputs, body.outputs, strict=False):
             copy = self._copies[outer] = self._copy(inner, graph)
             if outer.is_static and late < 2:
@@ -148,8 +183,10 @@ class Plan:
         self._by_op[step.op].append(step)
 
     def _sweep(self, lowering: Lowering) -> None:
-        context = Context(self.profile, self.support, is_sweep=True, views=self.views)
         ops = lowering.roots or self._by_op
+        if self._by_op.keys().isdisjoint(ops):
+            return
+        context = Context(self.profile, self.support, is_sweep=True, views=self.views)
         steps = sorted((step for op in ops for step in self._by_op.get(op, ())), key=attrgetter("order"))
         pending = steps[::-1]
         while pending:

@@ -1,4 +1,4 @@
-"""Cases are judged by the whole simulation, by the local judge and, if it is installed, by QNN itself."""
+"""Cases are judged by the simulation and, if it is installed, by QNN itself."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from graphfit.formats import load
 from graphfit.profiles import load_profile
 from graphfit.runtimes import is_installed, open_toolchain
-from graphfit.simulate import Judge, simulate
+from graphfit.simulate import LivePlan, simulate
 from tests.simulate.targets import found, run
 from tests.support import parse, session
 
@@ -180,11 +180,15 @@ def test_a_shape_that_copies_the_batch_size_becomes_constant():
     assert operators(run(parse(text, constants))) == "Reshape"
 
 
-def test_the_judge_sees_a_fusion_from_its_refused_member():
+def penalties(result):
+    return [verdict.penalty for verdict in map(LivePlan(result).verdict, result.model.walk())]
+
+
+def test_a_fused_member_has_no_penalty():
     result = run(model(f"a = Conv(x, w) b = {NORM} y = Sinh(b)"))
-    assert list(map(Judge(result.model, result.profile).penalty, result.model.walk())) == [0, 0, 1]
+    assert penalties(result) == [0, 0, 1]
     whole = run(model("y = Sinh(x)"), "partitioning.whole_graph = true")
-    assert list(map(Judge(whole.model, whole.profile).penalty, whole.model.walk())) == [100]
+    assert penalties(whole) == [100]
 
 
 def test_a_qdq_group_is_checked_on_its_integer_tensors():
@@ -193,8 +197,8 @@ def test_a_qdq_group_is_checked_on_its_integer_tensors():
     assert not run(model(quantized("Tanh")), limit % "uint8" + grouped).cpu
     refused = run(model(quantized("Tanh")), limit % "int8" + grouped)
     assert {each.name for each in refused.cpu} == {"a", "b", "cq"}
-    judge = Judge(refused.model, refused.profile)
-    assert {node.name for node in refused.model.walk() if judge.penalty(node)} == {"a", "b", "cq"}
+    verdicts = LivePlan(refused).verdicts
+    assert {node.name for node in refused.model.walk() if verdicts[node].penalty} == {"a", "b", "cq"}
 
 
 @pytest.mark.parametrize(("name", "body", "partitions", "cpu"), ON_QNN)
@@ -202,7 +206,7 @@ def test_qnn(name, body, partitions, cpu):
     result = simulate(load(model(body)), qnn())
     assert verdict(len(result.partitions), result.cpu) == (partitions, cpu)
     if not cpu:
-        assert not any(map(Judge(result.model, qnn()).penalty, result.model.walk()))
+        assert not any(penalties(result))
     if name:
         without = simulate(load(model(body)), qnn(without=name))
         assert verdict(len(without.partitions), without.cpu) != (partitions, cpu)
@@ -259,7 +263,7 @@ MISCOMPUTED = [
 def test_what_qnn_miscomputes(proto, is_wrong):
     result = simulate(load(proto), qnn())
     assert not result.cpu and bool(found(result, "GF403")) == is_wrong
-    assert any(map(Judge(result.model, qnn()).penalty, result.model.walk())) == is_wrong
+    assert any(penalties(result)) == is_wrong
 
 
 @pytest.mark.parametrize(("proto", "is_wrong"), MISCOMPUTED, ids=range(len(MISCOMPUTED)))

@@ -6,7 +6,7 @@ from benchmarks.random_onnx import random_model
 from graphfit.errors import InputError
 from graphfit.formats import load
 from graphfit.linting.finding import detect
-from graphfit.simulate import Judge, outline, simulate
+from graphfit.simulate import LivePlan, outline, simulate
 from tests.simulate.targets import chain, found, on_cpu, run, split, target
 from tests.support import parse, written
 
@@ -168,5 +168,4 @@ def test_random_graphs_are_left_unchanged_and_their_partitions_form_no_cycle(see
     )
     blocks.remove_edges_from(list(nx.selfloop_edges(blocks)))
     assert nx.is_directed_acyclic_graph(blocks)
-    judge = Judge(model, profile)
-    assert any(map(judge.penalty, model.walk())) == bool(result.cpu)
+    assert any(verdict.penalty for verdict in LivePlan(result).verdicts.values()) == bool(result.cpu)

@@ -1,7 +1,7 @@
 """Each case states a verdict. The simulator must give it, and so must the toolchain if it is installed."""
 
 import io
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from graphfit.formats.tflite.pack import pack
 from graphfit.formats.tflite.writer import _Writer
 from graphfit.profiles import load_profile
 from graphfit.runtimes import is_installed, open_toolchain
-from graphfit.simulate import Judge, outline
+from graphfit.simulate import LivePlan, outline
 from tests.runtimes.models import place_or_skip
 
 SCALE = scaled(0.05, 1)
@@ -311,10 +311,14 @@ def test_the_toolchain_gives_the_verdict(build, target, toolchains):
         (float16_weights_of_a_refused_operator, "xnnpack"),
     ],
 )
-def test_the_judge_sees_the_same_from_one_node(build, target):
+def test_a_window_around_any_node_gives_the_same(build, target):
     model = load(build())
-    judge = Judge(model, load_profile(target, "tflite"))
-    assert sorted(node.op for node in model.graph.nodes if judge.penalty(node)) == CASES[build, target][1]
+    plan = LivePlan(outline(model, load_profile(target, "tflite")))
+    for node in model.graph.nodes:
+        plan.verdicts |= plan.revised([], [node], [], nullcontext)
+    assert (
+        sorted(node.op for node in model.graph.nodes if plan.verdict(node).penalty) == CASES[build, target][1]
+    )
 
 
 def test_unpacked_sparse_weights_are_constants_to_xnnpack():

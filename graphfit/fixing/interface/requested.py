@@ -11,7 +11,7 @@ from graphfit.fixing.interface.pin import pin_inputs
 from graphfit.fixing.request import Request
 from graphfit.graph import Node
 from graphfit.rewrite.editor import Editor
-from graphfit.simulate import Judge
+from graphfit.simulate import LivePlan, outline
 
 
 @dataclass
@@ -27,10 +27,10 @@ def change_interface(editor: Editor, request: Request) -> NewInterface:
     if wanted.preprocessing or wanted.input_layout:
         from graphfit.fixing.interface.preprocessing import build_in_preprocessing
 
-        judges = [Judge(editor.model, profile) for profile in request.profiles]
+        plans = [LivePlan(outline(editor.model, profile)) for profile in request.profiles]
 
         def accepts(node: Node) -> bool:
-            return not any(judge.penalty(node) for judge in judges)
+            return all(plan.accepts(node) for plan in plans)
 
         built = build_in_preprocessing(editor, wanted.preprocessing, wanted.input_layout, accepts)
         result = NewInterface(built.changes, built.warnings, built.sidecars.write)

@@ -98,10 +98,7 @@ def lowering(
 
 
 def whole_graph(name: str) -> Callable[[Pass], Pass]:
-    """Register a function that edits a graph of the plan itself, for what no local pattern can say.
-
-    `Judge` knows nothing of it.
-    """
+    """Register a function that edits a graph of the plan itself, for what no local pattern can say."""
 
     def register(function: Pass) -> Pass:
         LOWERINGS.add(name, function)

@@ -6,6 +6,7 @@ import math
 
 from graphfit.graph import Node, Unknown
 from graphfit.profiles.facts import fact
+from graphfit.simulate.window import whole_graph_of
 
 LONGEST_KERNEL, TAPS_PER_PIECE = 31, 16
 CHANNEL_GROUP = 8
@@ -23,7 +24,7 @@ def rknn_kernel_pieces(node: Node) -> int:
     """For a Conv whose kernel is too long: the pieces into which all such kernels of the graph are cut."""
     if not _pieces(node):
         return 0
-    return sum(_pieces(each) for each in node.graph.members if each.op == "Conv")
+    return sum(_pieces(each) for each in whole_graph_of(node).members if each.op == "Conv")
 
 
 @fact
