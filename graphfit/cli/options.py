@@ -28,3 +28,14 @@ Dims = Annotated[
     typer.Option("--dim", metavar="NAME=SIZE", help="A named size, in every input. May be repeated."),
 ]
 Format = Annotated[TextOrJson, typer.Option("--format", case_sensitive=False, help="The form of the result.")]
+TaskName = Annotated[
+    str | None,
+    typer.Option(
+        "--task",
+        metavar="KIND",
+        help="classifier, detector, segmenter, embedding, decoder or none. Default: recognised.",
+    ),
+]
+MinScore = Annotated[
+    float | None, typer.Option(help="The least of the task's figure. Default: 0.90 to 0.99, by the task.")
+]

@@ -27,9 +27,11 @@ class OutputError:
     top1: float | None = None
     #: A difference that no distance describes: in shape, or in where the NaNs and infinities are.
     mismatch: str | None = None
+    #: For an output that is a concatenation, the same for each of its parts, over all trials at once.
+    parts: tuple["OutputError", ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"parts": [part.to_dict() for part in self.parts]}
 
 
 def is_float(array: Array) -> bool:

@@ -18,10 +18,13 @@ from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.metrics import dequantized
+from graphfit.validation.rubric import TaskChoice
 from graphfit.validation.sources import sized_like
 from graphfit.validation.specs import input_specs
 
 DEFAULT_SAMPLES = 16
+#: A share of right answers needs more samples than a test of equality does.
+SCORED_SAMPLES = 64
 RANDOM_SAMPLES = 4
 
 
@@ -35,6 +38,7 @@ class Pair:
     #: The original's feeds and the fixed model's, or None where the same generated ones serve both.
     feeds: tuple[list[Feed], list[Values]] | None = None
     has_real_data: bool = False
+    task: TaskChoice | None = None
     warnings: list[str] = field(default_factory=list)
     #: The original without the inputs that `fix --pin` took away, and what puts them back in a feed.
     pinned: Model | None = None
@@ -89,7 +93,9 @@ def make_pair(original: Model, fixed: Model, shapes: ShapeArguments | None, tail
 def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:
     original, fixed = pair.pinned or pair.original, pair.fixed
     if data is not None:
-        loaded = load_data(fixed, data, frames, original=original, limit=DEFAULT_SAMPLES)
+        loaded = load_data(
+            fixed, data, frames, original=original, limit=SCORED_SAMPLES if lossy else DEFAULT_SAMPLES
+        )
         labelled = [
             pair.original_feed(f"sample {number}", feed)
             for number, feed in enumerate(loaded.original_feeds, 1)

@@ -14,9 +14,11 @@ from graphfit.runtimes.placement import Values
 from graphfit.runtimes.worker.wire import SIGNATURE
 from graphfit.validation.exactness import difference, is_informative
 from graphfit.validation.feeds import RANGES, CannotFeed, Feed, main_sizes, make_feed, plan_feeds, trial_count
-from graphfit.validation.metrics import OutputError, dequantized, measure
+from graphfit.validation.metrics import OutputError, dequantized
 from graphfit.validation.randomness import UNSEEDED_OPERATORS, depends_on_chance, with_seeds
+from graphfit.validation.rubric import Rubric, TaskChoice
 from graphfit.validation.specs import InputSpec, input_specs
+from graphfit.validation.tasks import Sample, Score
 
 Convert = Callable[[Values], Values]
 #: The runtime's own rewrites could hide a fault, or add one.
@@ -36,6 +38,8 @@ class Comparison:
     reason: str | None = None
     outputs: tuple[OutputError, ...] = ()
     trials: int = 0
+    #: At the model's task, where the inputs are real and the task is known.
+    score: Score | None = None
 
     @property
     def same(self) -> bool:
@@ -43,14 +47,15 @@ class Comparison:
 
     @property
     def relative_error(self) -> float:
-        """The largest error of any output, as a share of its peak. Infinite if it cannot be measured."""
+        """The largest error of any output or part, as a share of its peak. Infinite if not measurable."""
         if not self.outputs or any(output.mismatch for output in self.outputs):
             return float("inf")
-        return max(output.relative for output in self.outputs)
+        return max(each.relative for output in self.outputs for each in (output, *output.parts))
 
     def to_dict(self) -> dict[str, Any]:
         outputs = [output.to_dict() for output in self.outputs]
-        return {"status": self.status, "reason": self.reason, "trials": self.trials, "outputs": outputs}
+        figures = {"outputs": outputs, "task": self.score and self.score.to_dict()}
+        return {"status": self.status, "reason": self.reason, "trials": self.trials, **figures}
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,7 @@ class Reference:
         source: ModelSource | None = None,
         feeds: Sequence[Feed] | None = None,
         trials: int | None = None,
+        task: TaskChoice | None = None,
     ) -> None:
         original = source or model.path
         if original is None:
@@ -90,6 +96,7 @@ class Reference:
             (key, input_specs(model, graph)) for key, graph in _other_signatures(model)
         ]
         self._quantization = {tensor.name: tensor.quantization for tensor in model.graph.outputs}
+        self.rubric = Rubric(model, task)
         self._random = depends_on_chance(model)
         self._may_vary = any(node.op in UNSEEDED_OPERATORS for node in model.walk())
         self._options = AS_WRITTEN[self._format]
@@ -131,6 +138,10 @@ class Reference:
     def _run(self, runtime: Toolchain, source: ModelSource, feeds: Sequence[Values]) -> Execution:
         folder = ModelFiles(source, self._format, self._folder).folder
         return runtime.run(self.seeded(source), feeds, place=False, weights_folder=folder)
+
+    def run(self, candidate: ModelSource, feeds: Sequence[Values]) -> Execution:
+        """Run another model as the original was run."""
+        return self._run(self._candidates, candidate, feeds)
 
     def _make_baseline(self, given: Sequence[Feed] | None) -> Baseline:
         try:
@@ -254,7 +265,7 @@ class Reference:
         self, baseline: Baseline, trials: Sequence[Trial], convert_outputs: Convert | None = None
     ) -> Comparison:
         """Measure and judge the trials that some runtime gave for the baseline's feeds."""
-        pairs: dict[str, list[tuple[Any, Any]]] = {}
+        samples = []
         fault = None
         for feed, expected, trial in zip(baseline.feeds, baseline.expected, trials, strict=True):
             if expected is None:
@@ -269,13 +280,13 @@ class Reference:
                     return Comparison("broken", f"it has no output '{name}'")
                 if fault is None and (found := difference(want, outputs[name])):
                     fault = f"output '{name}' {found}, with {feed.label}"
-                scale = self._quantization.get(name)
-                pairs.setdefault(name, []).append(
-                    (dequantized(want, scale), dequantized(outputs[name], scale))
-                )
-        axis = 1 if self._format == "onnx" else -1
-        errors = tuple(measure(name, values, axis) for name, values in pairs.items())
-        return Comparison("different" if fault else "same", fault, errors, len(baseline.usable()))
+            samples.append(Sample(feed.values, self._real(expected), self._real(outputs)))
+        self.rubric.recognize(self._real(expected) for _, expected in self.baseline.usable())
+        errors, score = self.rubric.measure(samples)
+        return Comparison("different" if fault else "same", fault, errors, len(samples), score)
+
+    def _real(self, outputs: Values) -> Values:
+        return {name: dequantized(value, self._quantization.get(name)) for name, value in outputs.items()}
 
 
 def _entered(feed: Feed, signature: str | None) -> Feed:

@@ -1,0 +1,65 @@
+"""How one model's outputs are measured: whole, by their parts, and at the model's task."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphfit.errors import InputError
+from graphfit.graph import Model
+from graphfit.runtimes.placement import Values
+from graphfit.validation.metrics import OutputError, measure
+from graphfit.validation.parts import parts_of
+from graphfit.validation.recognition import Recognizer
+from graphfit.validation.tasks import Metric, OwnMetric, Sample, Score, Task
+
+HAVE_NO_TOP_ANSWER = ("detector", "embedding")
+
+
+@dataclass(frozen=True)
+class TaskChoice:
+    """Given where the inputs are real. With neither field, the task is recognised."""
+
+    name: str | None = None
+    metric: Metric | None = None
+
+    def __post_init__(self) -> None:
+        if self.name and self.metric:
+            raise InputError("give a task or a metric, not both")
+
+
+class Rubric:
+    """It reads all that it needs of the model at once."""
+
+    def __init__(self, model: Model, choice: TaskChoice | None = None) -> None:
+        self._axis = 1 if model.format == "onnx" else -1
+        self.parts = {each.name: found for each in model.graph.outputs if (found := parts_of(each))}
+        self._recognizer = Recognizer(model, choice.name) if choice and not choice.metric else None
+        self.task: Task | None = OwnMetric(choice.metric) if choice and choice.metric else None
+
+    def recognize(self, expected: Iterable[Values]) -> None:
+        """Settle the task, once, from all of the original's outputs in real values."""
+        if self._recognizer:
+            self.task, self._recognizer = self._recognizer.task(list(expected)), None
+
+    def measure(self, samples: Sequence[Sample]) -> tuple[tuple[OutputError, ...], Score | None]:
+        names = dict.fromkeys(name for sample in samples for name in sample.want)
+        errors = tuple(self._output(name, [each for each in samples if name in each.want]) for name in names)
+        is_comparable = errors and not any(error.mismatch for error in errors)
+        return errors, self.task.score(samples) if self.task and is_comparable else None
+
+    def _output(self, name: str, samples: Sequence[Sample]) -> OutputError:
+        pairs = [(each.want[name], each.got[name]) for each in samples]
+        error, parts = measure(name, pairs, self._axis), self.parts.get(name)
+        if self.task and self.task.name in HAVE_NO_TOP_ANSWER:
+            error = replace(error, top1=None)
+        if parts is None or error.mismatch or any(np.shape(want) != parts.origins.shape for want, _ in pairs):
+            return error
+        found = []
+        for index, part in enumerate(parts.names):
+            # All samples at once: one may hold a single value of a part, or only zeros.
+            places = parts.origins == index
+            want, got = (np.concatenate([pair[side][places] for pair in pairs]) for side in (0, 1))
+            if want.any():
+                found.append(replace(measure(part, [(want, got)]), top1=None))
+        return replace(error, parts=tuple(found))
