@@ -11,7 +11,9 @@ from graphfit.errors import GraphfitError, InputError, ToolchainError
 
 if TYPE_CHECKING:
     from graphfit.benchmarking.result import BenchResult
+    from graphfit.building.result import BuildResult
     from graphfit.commands.bench import bench
+    from graphfit.commands.build import build
     from graphfit.commands.diff import diff
     from graphfit.commands.explain import explain
     from graphfit.commands.fix import fix
@@ -38,6 +40,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BenchResult",
+    "BuildResult",
     "DiffResult",
     "FindingPage",
     "FixResult",
@@ -57,6 +60,7 @@ __all__ = [
     "ToolchainError",
     "ValidateResult",
     "bench",
+    "build",
     "diff",
     "explain",
     "fix",
@@ -72,6 +76,7 @@ __all__ = [
 
 _CLASS_HOMES = {
     "BenchResult": "benchmarking.result",
+    "BuildResult": "building.result",
     "DiffResult": "linting.difference",
     "FindingPage": "manual",
     "FixResult": "fixing.result",

@@ -8,7 +8,7 @@ import typer
 from graphfit import __version__
 
 COMMANDS = (
-    *("lint", "fix", "validate", "diff", "quantize", "bench", "inspect"),
+    *("lint", "fix", "validate", "diff", "quantize", "build", "bench", "inspect"),
     *("probe", "setup", "targets", "rules", "explain"),
 )
 

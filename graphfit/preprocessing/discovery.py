@@ -52,6 +52,13 @@ class Discovery:
             merged = merged.filled_from(statement.contract)
         return merged
 
+    def with_request(self, asked: Contract) -> Contract:
+        """What the user says comes first, but for what is built into the model."""
+        if self.original:
+            kept = None if self.original.normalization else asked.normalization
+            asked = replace(asked, color=None, normalization=kept)
+        return asked.filled_from(self.contract)
+
     def origin_of(self, field: str) -> str | None:
         return next((s.origin for s in self.statements if getattr(s.contract, field) is not None), None)
 

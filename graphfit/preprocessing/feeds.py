@@ -194,10 +194,7 @@ class _Loader:
             self.warnings.append(
                 f"{self.model.name} has its preprocessing built in, so its own contract is used"
             )
-            asked = replace(asked, normalization=None)
-        if found.original:
-            asked = replace(asked, color=None)
-        contract = asked.filled_from(found.contract)
+        contract = found.with_request(asked)
         if self.original is not None and len(earlier := image_inputs(self.original)) == 1:
             contract = contract.filled_from(discover(self.original, earlier[0]).contract)
         if contract.normalization is not None:

@@ -1,0 +1,56 @@
+"""The stored input and answers of `run.py --check`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphfit.graph import Array, Tensor
+from graphfit.validation.metrics import dequantized
+
+#: A board rounds otherwise than its emulator, so it gets this many times the error that was measured.
+MARGIN = 4
+#: As shares of a row's peak: the least that is allowed, and what is where nothing could be measured.
+LEAST_ERROR, UNMEASURED_ERROR = 0.01, 0.05
+LEAST_STEPS = 2
+#: The share of an index output's values that near ties may change.
+CHANGED_INDICES = 0.02
+#: An axis up to this long may list unlike things, such as a box's corners and its scores.
+MOST_ROWS, FEWEST_IN_ROW = 512, 16
+
+
+def stored_answers(
+    key: str, tensors: Sequence[Tensor], expected: Sequence[Array], measured: Sequence[Array] | None
+) -> dict[str, Array]:
+    """`expected` is from the CPU, and `measured` from the target or its emulator."""
+    stored = {}
+    for index, (tensor, want) in enumerate(zip(tensors, expected, strict=True)):
+        tolerance, outliers = _allowance(tensor, want, None if measured is None else measured[index])
+        name = f"{key}{index}"
+        stored |= {name: want, f"{name}_tolerance": tolerance, f"{name}_outliers": np.array(outliers)}
+    return stored
+
+
+def _allowance(tensor: Tensor, want: Array, got: Array | None) -> tuple[Array, float]:
+    """How far a value may be off, and the share of values that may be farther."""
+    if got is not None and got.shape != want.shape:
+        got = None
+    if want.dtype.kind != "f" and tensor.quantization is None:
+        changed = 0.0 if got is None or not want.size else float(np.mean(got != want))
+        return np.array(0), min(0.5, max(CHANGED_INDICES, MARGIN * changed))
+    real = np.asarray(dequantized(want, tensor.quantization), np.float64)
+    share = UNMEASURED_ERROR if got is None else LEAST_ERROR
+    tolerance = share * _row_peaks(real)
+    if got is not None:
+        tolerance = np.maximum(tolerance, MARGIN * _row_peaks(real - dequantized(got, tensor.quantization)))
+    step = tensor.quantization.scales[0] if tensor.quantization else 0
+    # Below this, float16 keeps no significant digit.
+    return np.maximum(tolerance, max(LEAST_STEPS * step * 1.01, 2e-4)).astype(np.float32), 0.0
+
+
+def _row_peaks(values: Array) -> Array:
+    """Along the shortest axis, so that large boxes do not hide small scores."""
+    sizes = np.where(np.isfinite(values), np.abs(values), 0)
+    rows = [(size, axis) for axis, size in enumerate(values.shape) if 1 < size <= MOST_ROWS]
+    kept = min(rows)[1] if rows and values.size >= FEWEST_IN_ROW * min(rows)[0] else None
+    others = tuple(axis for axis in range(values.ndim) if axis != kept)
+    return np.asarray(sizes.max(axis=others, keepdims=True, initial=0))
