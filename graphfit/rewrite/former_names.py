@@ -8,6 +8,7 @@ FORMER_NAMES = {
     "tflite-dilation-to-zeros": ("undilate-kernel",),
     "tflite-equal-resize": ("swap-resize-mode",),
     "tflite-groups-to-convolutions": ("ungroup-conv",),
+    "tflite-inline-call": ("inline-constant-if", "expand-definition"),
     "tflite-join-pads": ("merge-pads",),
     "tflite-mirror-pad-to-slices": ("pad-by-concat",),
     "tflite-nearest-resize-mode": ("approximate-resize",),

@@ -270,8 +270,8 @@ def test_another_mode_is_approximate():
 
 @pytest.mark.parametrize(("condition", "ops"), [(True, ["NEG"]), (False, ["ABS"])])
 def test_a_constant_branch_is_inlined(condition, ops):
-    assert check("inline-call", branching(condition)) == ops
-    leaves("inline-call", branching())
+    assert check("inline-constant-if", branching(condition)) == ops
+    leaves("inline-constant-if", branching())
 
 
 def test_a_composite_is_inlined():
@@ -279,7 +279,7 @@ def test_a_composite_is_inlined():
     calls = {"decomposition": body.graph(y)}
     result = case.op("STABLEHLO_COMPOSITE", case.data((1,), "float32"), result_shape=(1,), subgraphs=calls)
     result.producer.attrs.update(name="example.negate", composite_attributes=bytes(flexbuffers.Dumps({})))
-    assert check("inline-call", case.to_bytes(result)) == ["NEG"]
+    assert check("expand-definition", case.to_bytes(result), ("STABLEHLO_COMPOSITE",)) == ["NEG"]
 
 
 def test_reshapes_that_share_a_dynamic_shape_change_together():

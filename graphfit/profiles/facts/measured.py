@@ -7,8 +7,8 @@ import string
 
 from graphfit.graph import Node
 from graphfit.graph.axes import permutation
+from graphfit.graph.windows import Sweep, window_of
 from graphfit.profiles.facts import fact
-from graphfit.profiles.facts.windows import dilated_kernel
 
 USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
@@ -61,9 +61,8 @@ def nearest_rounding(node: Node) -> str | None:
 @fact
 def pad_reaches_across(node: Node) -> bool:
     """Whether a Pad adds as much as the input's own size, or more, on one side of an axis."""
-    dims, pads = node.inputs[0].dims, node.arg("pads") or ()
-    axes = list(node.arg("axes") or range(len(dims)))
-    return any(amount >= max(dims[axis], 1) for axis, amount in zip(axes * 2, pads, strict=False))
+    borders = zip(node.inputs[0].dims, *node.graph.dialect.views.pad_amounts(node), strict=True)
+    return any(max(begin, end) >= max(size, 1) for size, begin, end in borders)
 
 
 @fact
@@ -73,23 +72,19 @@ def even_border(node: Node) -> bool:
     return pads[: len(pads) // 2] == pads[len(pads) // 2 :]
 
 
-def _window_counts(node: Node) -> list[tuple[int, float]]:
-    """For each spatial axis: the output's size, and the number of windows before any rounding."""
-    sizes, spans = node.inputs[0].dims[2:], dilated_kernel(node) or []
-    strides = node.attrs.get("strides") or [1] * len(sizes)
-    pads = node.attrs.get("pads") or [0] * 2 * len(sizes)
-    parts = zip(node.output.dims[2:], sizes, spans, strides, pads, pads[len(sizes) :], strict=False)
-    return [(out, (size + start + end - span) / stride + 1) for out, size, span, stride, start, end in parts]
+def _sweeps(node: Node) -> list[tuple[int, Sweep]]:
+    """For each spatial axis: the output's size, and the windows as they are declared."""
+    return list(zip(node.output.dims[2:], window_of(node).declared_sweeps(), strict=False))
 
 
-def _is_padded_same(node: Node) -> bool:
-    return str(node.attrs.get("auto_pad", "")).startswith("SAME")
+def _rounded_up(sweep: Sweep) -> int:
+    return sweep.count + bool((sweep.padded_size - sweep.span) % sweep.stride)
 
 
 @fact
 def has_partial_window(node: Node) -> bool:
     """Whether `ceil_mode` gives a pool a last window that runs past its padding."""
-    return not _is_padded_same(node) and any(size > count for size, count in _window_counts(node))
+    return not window_of(node).is_same_padded and any(size > sweep.count for size, sweep in _sweeps(node))
 
 
 @fact
@@ -97,20 +92,15 @@ def skips_last_window(node: Node) -> bool:
     """Whether a pool with `ceil_mode` leaves out a last window that would start beyond the input."""
     if not node.attrs.get("ceil_mode"):
         return False
-    if _is_padded_same(node):
-        strides = node.attrs.get("strides") or ()
-        parts = zip(node.inputs[0].dims[2:], dilated_kernel(node) or (), strides, strict=False)
-        return any((size - 1) // stride * stride + span < size for size, span, stride in parts)
-    return any(size < math.ceil(count) for size, count in _window_counts(node))
+    if window_of(node).is_same_padded:
+        return any(sweep.shortfall < 0 for _, sweep in _sweeps(node))
+    return any(size < _rounded_up(sweep) for size, sweep in _sweeps(node))
 
 
 @fact
 def windows_outspan_input(node: Node) -> bool:
     """Whether a pool's windows, from the first to the last, span more than its input."""
-    sizes = node.inputs[0].dims[2:]
-    strides = node.attrs.get("strides") or [1] * len(sizes)
-    parts = zip(sizes, node.output.dims[2:], dilated_kernel(node) or (), strides, strict=False)
-    return any((count - 1) * stride + span > size for size, count, span, stride in parts)
+    return any((count - 1) * sweep.stride + sweep.span > sweep.size for count, sweep in _sweeps(node))
 
 
 @fact
@@ -122,18 +112,15 @@ def has_padding(node: Node) -> bool:
 @fact
 def window_exceeds_input(node: Node) -> bool:
     """Whether a pool's window is wider than its padded input, on any axis."""
-    return not _is_padded_same(node) and any(count < 1 for _, count in _window_counts(node))
+    return not window_of(node).is_same_padded and any(sweep.count < 1 for _, sweep in _sweeps(node))
 
 
 @fact
 def starts_window_outside(node: Node) -> bool:
     """Whether rounding up gives a pool a last window that starts beyond the input, be it left out or not."""
-    if not node.attrs.get("ceil_mode") or _is_padded_same(node):
+    if not node.attrs.get("ceil_mode") or window_of(node).is_same_padded:
         return False
-    sizes = node.inputs[0].dims[2:]
-    strides, pads = node.attrs.get("strides") or [1] * len(sizes), node.attrs.get("pads") or [0] * len(sizes)
-    parts = zip(_window_counts(node), sizes, strides, pads, strict=False)
-    return any((math.ceil(count) - 1) * stride >= size + start for (_, count), size, stride, start in parts)
+    return any((_rounded_up(s) - 1) * s.stride >= s.size + s.begin for _, s in _sweeps(node))
 
 
 def _resized(node: Node) -> list[tuple[int, int]]:

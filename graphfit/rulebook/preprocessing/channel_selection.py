@@ -117,9 +117,9 @@ def _step(node: Node, axis: int) -> Step | None:
         return Step(node, data, axis) if fits or (constant.size == 1) else None
     if node.op in CONVERSIONS and all(constant.size == 1 for constant in constants):
         return Step(node, data, axis)
-    if node.op in ("Pad", "PAD", "PADV2", "MIRROR_PAD") and node.input("axes") is None:
-        pads = np.reshape(node.arg("pads"), (2, -1)).T if node.op == "Pad" else node.inputs[1].array()
-        return None if pads[axis].any() else Step(node, data, axis)
+    if node.op in ("Pad", "PAD", "PADV2", "MIRROR_PAD"):
+        is_padded = any(amounts[axis] for amounts in node.graph.dialect.views.pad_amounts(node))
+        return None if is_padded else Step(node, data, axis)
     return None
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.views import padding_of
+from graphfit.graph.windows import window_of
 from graphfit.simulate.lowerings import Context, Lowered, between, constant, like, lowering
 
 
@@ -34,21 +36,13 @@ def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
     pad = window.inputs[0].made_by("Pad")
     if pad is None or pad.output.only_consumer is not window:
         return None
-    if pad.attrs["mode"] != "constant" or pad.input("axes") or window.attrs.get("auto_pad") != "NOTSET":
+    if not all(pad.inputs) or pad.input("axes") or window.attrs.get("auto_pad") != "NOTSET":
         return None
-    if not all(pad.inputs):
+    padding, own = padding_of(pad), window_of(window).pads
+    if not padding.adds_zeros or pad.output.rank < 3 or padding.touches(0) or padding.touches(1):
         return None
-    value, pads = pad.input("constant_value"), pad.arg("pads")
-    if (pad.attrs.get("value", 0) if value is None else value.scalar()) != 0 or min(pads) < 0:
-        return None
-    half = len(pads) // 2
-    if half < 3 or any(pads[:2] + pads[half : half + 2]):
-        return None
-    own = window.attrs.get("pads", [0] * (2 * half - 4))
-    attrs = {
-        **window.attrs,
-        "pads": [a + b for a, b in zip(own, pads[2:half] + pads[half + 2 :], strict=False)],
-    }
+    added = padding.begins[2:] + padding.ends[2:]
+    attrs = {**window.attrs, "pads": [a + b for a, b in zip(own, added, strict=False)]}
     if window.op == "AveragePool":
         if any(own) and not window.attrs.get("count_include_pad"):
             return None

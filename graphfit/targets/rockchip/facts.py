@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from graphfit.graph import Node, Unknown
+from graphfit.graph import Node
+from graphfit.graph.views import padding_of
 from graphfit.profiles.facts import fact
 from graphfit.simulate.window import whole_graph_of
 
@@ -61,18 +62,8 @@ def rknn_scales_transposed_attention(node: Node) -> bool:
     return {"Mul", "Transpose"} <= before and {"Softmax", "Transpose"} <= after
 
 
-def pads_by_axis(pad: Node) -> list[tuple[int, int]]:
-    """What a Pad adds before and after each axis."""
-    rank, amounts = pad.inputs[0].rank, pad.arg("pads")
-    if amounts is None:
-        raise Unknown("the pads are not constant")
-    axes = [axis % rank for axis in pad.arg("axes") or range(rank)]
-    given = dict(zip(axes, zip(amounts, amounts[len(axes) :], strict=False), strict=False))
-    return [given.get(axis, (0, 0)) for axis in range(rank)]
-
-
 def splits_group(pad: Node, channel_axis: int) -> bool:
-    borders = pads_by_axis(pad)
+    borders = list(zip(*pad.graph.dialect.views.pad_amounts(pad), strict=True))
     before, after = borders.pop(channel_axis)
     if not (before or after) or (before and not any(map(any, borders))):
         return False
@@ -83,9 +74,10 @@ def splits_group(pad: Node, channel_axis: int) -> bool:
 
 
 def _pads_with_zeros(pad: Node) -> bool:
-    value = pad.input(2)
-    is_zero = value.scalar() == 0 if value else not pad.attrs.get("value")
-    return pad.attrs.get("mode", "constant") == "constant" and is_zero
+    if not all(tensor.is_constant for tensor in pad.inputs[1:] if tensor):
+        return False
+    padding = padding_of(pad)
+    return padding.mode == "constant" and padding.value == 0
 
 
 def joins_window(pad: Node) -> bool:
