@@ -6,6 +6,7 @@ from graphfit.tables import Table
 
 Rate = Annotated[float, {"gt": 0}]
 OptionalRate = Annotated[float | None, {"gt": 0}]
+Count = Annotated[int, {"gt": 0}]
 Duration = Annotated[float, {"ge": 0}]
 
 
@@ -25,7 +26,8 @@ class Cost(Table):
     #: Of MACs on 8-bit activations. On 16-bit ones it is halved.
     integer_speedup: Rate = 1
     #: A layer's input and output channels are rounded up to multiples of these.
-    channel_blocks: list[Annotated[int, {"gt": 0}]] = [1, 1]
+    input_block: Count = 1
+    output_block: Count = 1
     cpu_gmacs: Rate = 20
     cpu_gb_per_s: Rate = 5
     cpu_integer_gmacs: OptionalRate = None
@@ -37,7 +39,3 @@ class Cost(Table):
     def is_fitted(self) -> bool:
         """Whether its milliseconds mean anything: they have a source, or are the user's own."""
         return "accelerator_gmacs" in vars(self) if self.source is None else bool(self.source)
-
-    def check(self) -> None:
-        if len(self.channel_blocks) != 2:
-            raise ValueError("channel_blocks needs two numbers: for the input and for the output")

@@ -33,6 +33,8 @@ class Placement:
     #: Refusals and complaints from the log that belong to no single node.
     reasons: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
+    #: The compiler's own estimate of the accelerator's work, where it gives one.
+    cycles: int | None = None
     #: The toolchain died or hung, rather than refusing.
     crashed: bool = False
     timed_out: bool = False

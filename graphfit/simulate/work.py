@@ -81,7 +81,7 @@ def accelerator_ms(work: Work, cost: Cost) -> float:
     if work.channels == (1, 1):
         rate = cost.depthwise_gmacs or rate
     elif work.channels:
-        for count, block in zip(work.channels, cost.channel_blocks, strict=True):
+        for count, block in zip(work.channels, (cost.input_block, cost.output_block), strict=True):
             rate *= count / (count + -count % block)
     if work.is_integer:
         rate *= cost.integer_speedup / min(width, 2)

@@ -1,5 +1,7 @@
 """The Ethos-U toolchain."""
 
+from dataclasses import replace
+
 from graphfit.runtimes.adapters import Adapter, add_adapters
 
 add_adapters(
@@ -10,5 +12,6 @@ add_adapters(
         "pip install 'graphfit[ethos-u]'",
         {"accelerator": "ethos-u55-128"},
         runs=False,
+        read=lambda verdict, files: replace(files.placement(verdict), cycles=verdict.get("cycles")),
     )
 )

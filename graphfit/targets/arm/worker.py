@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import sys
 import tempfile
 from importlib import import_module
@@ -44,4 +45,8 @@ class VelaSession(Session):
             sys.argv = ["vela", *arguments]
             if import_module("ethosu.vela.vela").main(arguments):
                 raise RuntimeError("Vela refused the model")
-            return self.compiled_verdict(Path(folder, "model_vela.tflite"), "ethos-u")
+            verdict = self.compiled_verdict(Path(folder, "model_vela.tflite"), "ethos-u")
+            for summary in Path(folder).glob("*_summary_*.csv"):
+                for row in csv.DictReader(summary.read_text().splitlines()):
+                    verdict["cycles"] = int(float(row["cycles_total"]))
+            return verdict

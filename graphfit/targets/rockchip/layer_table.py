@@ -72,4 +72,5 @@ def read_placement(verdict: Mapping[str, Any], files: ModelFiles) -> Placement:
         accelerator=tuple(node for group in groups for node in group),
         groups=tuple(tuple(node.name for node in group) for group in groups),
         reasons=tuple(dict.fromkeys(notes)),
+        cycles=sum(layer.cycles or 0 for layer in layers),
     )
