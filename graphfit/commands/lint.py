@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphfit.errors import InputError
 from graphfit.files import StrPath
@@ -22,6 +22,7 @@ from graphfit.project.model_files import FileProblem
 from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 
 if TYPE_CHECKING:
+    from graphfit.preprocessing.frame_settings import FrameSettings
     from graphfit.rewrite.rule import Rule
 
 
@@ -39,12 +40,14 @@ def lint(
     update_baseline: bool = False,
     skip_lfs_pointers: bool = False,
     picture: bool = False,
+    data: StrPath | None = None,
+    frames: FrameSettings | None = None,
 ) -> LintReport:
     """Say where each model's nodes would run on each target, and why.
 
     `models` are paths, folders, globs, bytes or `onnx.ModelProto`s. One bad file raises `InputError`;
     among several it is listed in the report's `errors`, and the rest go on. `picture` prepares the
-    results for the HTML report.
+    results for the HTML report. With `data`, each model is run to find values that float16 cannot hold.
     """
     jobs, skipped = plan_jobs(
         models,
@@ -61,9 +64,8 @@ def lint(
         check_selection(job)
         try:
             for model in loader.models(job):
-                found = [
-                    check(model, profile, job, picture=picture) for profile in job.profiles(model.format)
-                ]
+                feeds, profiles = _feeds(model, data, frames), job.profiles(model.format)
+                found = [check(model, profile, job, picture=picture, feeds=feeds) for profile in profiles]
                 results += [baselines.apply(result, job) for result in found]
         except InputError as error:
             if len(jobs) == 1:
@@ -75,6 +77,16 @@ def lint(
     loader.refuse_unused_shapes()
     baselines.save()
     return LintReport(tuple(results), tuple(errors), tuple(skipped))
+
+
+def _feeds(model: Model, data: StrPath | None, frames: FrameSettings | None) -> list[dict[str, Any]]:
+    if data is None:
+        return []
+    if model.format != "onnx":
+        raise InputError(f"{model.name}: lint reads --data only for ONNX models")
+    from graphfit.preprocessing.feeds import load_data
+
+    return load_data(model, data, frames).feeds
 
 
 class _Loader:

@@ -7,13 +7,16 @@ from pathlib import Path
 
 from graphfit.fixing.interface import split_tail
 from graphfit.fixing.interface.requested import change_interface
+from graphfit.fixing.repair import Repair
 from graphfit.fixing.request import Request
 from graphfit.graph import Model, Unknown
+from graphfit.numerics.arithmetic import Arithmetic
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.search import Search
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
+from graphfit.simulate.hazards import hazards_on
 
 # Above this share of the MACs, what was split off is more than post-processing.
 HEAVY_TAIL = 0.1
@@ -28,9 +31,15 @@ class Applied:
 
 class Draft:
     def __init__(
-        self, model: Model, request: Request, left_out: Collection[str], converted: bool, keeps_rounding: bool
+        self,
+        model: Model,
+        request: Request,
+        left_out: Collection[str],
+        converted: bool,
+        keeps_rounding: bool,
+        arithmetic: Arithmetic,
     ):
-        self.model, self.editor, self.is_converted = model, Editor(model), converted
+        self.model, self.editor, self.is_converted = model, Editor(model, arithmetic), converted
         self.interface = change_interface(self.editor, request)
         self.changes = self.interface.changes
         self.rules = [rule for rule in request.rules if rule.name not in left_out]
@@ -38,13 +47,17 @@ class Draft:
         self.search.mover.keeps_rounding = keeps_rounding
         self.search.run()
         self.steps: list[Step] = list(self.search.steps)
-        self.cut = None
-        if request.interface.split_tail:
-            self.cut = split_tail.find_cut(model.graph, self.search.standing.on_cpu)
+        self._splits_tail = request.interface.split_tail
+        self.repair = Repair(self.editor, self.rules, self.search.ledger.accepts, self.steps)
+        self.repair.cure([found for each in self.search.standing.outlines for found in hazards_on(each, {})])
+
+    def find_cut(self) -> split_tail.Cut | None:
+        on_cpu = self.search.standing.on_cpu
+        return split_tail.find_cut(self.model.graph, on_cpu) if self._splits_tail else None
 
     @property
     def is_unchanged(self) -> bool:
-        return not (self.steps or self.changes or self.cut or self.is_converted or self.model.frozen)
+        return not (self.steps or self.changes or self.is_converted or self.model.frozen or self.find_cut())
 
     @property
     def exact_steps(self) -> int:
@@ -56,12 +69,17 @@ class Draft:
         """Make the model what it was after that many steps."""
         self.editor.journal.seek(self.steps[steps - 1].position if steps else self.search.start)
 
+    def keep(self, steps: int) -> None:
+        """Give up the steps after that many."""
+        self.go_to(steps)
+        del self.steps[steps:]
+
     def applied(self) -> list[Applied]:
         counts = Counter((change.rule, Kind.INTERFACE) for change in self.changes)
         counts[FREEZE_SHAPES, Kind.EXACT] = len(self.model.frozen)
         counts[OPSET_CONVERSION, Kind.EXACT] = int(self.is_converted)
         counts.update((step.rule.name, step.rule.kind) for step in self.steps)
-        counts[split_tail.RULE, Kind.INTERFACE] = int(self.cut is not None)
+        counts[split_tail.RULE, Kind.INTERFACE] = int(self.find_cut() is not None)
         return [Applied(rule, count, kind) for (rule, kind), count in counts.items() if count]
 
     def write_split(self, cut: split_tail.Cut, path: Path, tail_path: Path) -> list[Path]:

@@ -137,6 +137,9 @@ def _summary(outcomes: Sequence[Outcome], verdicts: Sequence[Verdicts], before: 
         withheld=any(outcome.withheld for outcome in outcomes),
         bytes_before=before,
         bytes_after=after,
+        assumes=tuple(each for outcome in outcomes for each in outcome.assumes),
+        target_db=min((each.target_db for each in outcomes if each.target_db is not None), default=None),
+        wrong_on_target=any(outcome.is_wrong for outcome in outcomes),
     )
 
 

@@ -4,20 +4,25 @@ import shutil
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from graphfit.fixing.draft import Applied, Draft
 from graphfit.fixing.request import Request
 from graphfit.fixing.staging import tail_path
+from graphfit.fixing.target_check import TargetCheck
 from graphfit.fixing.verifier import Verifier
 from graphfit.formats import load
 from graphfit.graph import Model, Node
+from graphfit.numerics.arithmetic import Arithmetic, Assumption, Seen
+from graphfit.numerics.half import FLOAT16_MAX
 from graphfit.progress import report_progress
 from graphfit.rewrite import opset_choice
 from graphfit.rewrite.editor import is_used
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.validation import Comparison
+from graphfit.validation.emulation import Emulator
 
 # A difference within either of these is float32's rounding, grown on its way through the model.
 ROUNDING_SHARE = 1e-3
@@ -42,6 +47,9 @@ class Outcome:
     skips: dict[str, dict[str, str]] = field(default_factory=dict)  # By node and rule.
     comparison: Comparison | None = None
     model: Model | None = None  # As read back from its file; None if it is the original.
+    assumes: list[Assumption] = field(default_factory=list)
+    target_db: float | None = None  # How near the result comes to float32 in the targets' float16.
+    is_wrong: bool = False  # In that arithmetic and on the user's data, as the original is.
     write_sidecars: Callable[[Path], list[str]] | None = None
     verified: bool = False
     withheld: bool = False  # There were rewrites, and they could not be shown to be right.
@@ -53,11 +61,14 @@ class Pipeline:
         self._path, self._reserved = path, reserved
         self._outcome = Outcome()
         self._keeps_rounding = False
+        self._emulator = Emulator()
+        self._arithmetic = Arithmetic.of(request.profiles, cache(self._survey_samples))
+        self._emulates = self._arithmetic.is_half and given.format == "onnx"
 
     def run(self, meanwhile: Callable[[], object]) -> Outcome:
         """`meanwhile` is called whenever there is only a child process to wait for."""
         model = load(self._source, self._request.shapes, self._name)
-        with Verifier(self._source, self._given, model, self._request) as self._verifier:
+        with Verifier(self._source, self._given, model, self._request) as self._verifier, self._emulator:
             self._verifier.meanwhile = meanwhile
             self._outcome.notes += self._verifier.warnings
             if not self._request.interface.preprocessing and any(map(_ranks_many, model.walk())):
@@ -67,12 +78,15 @@ class Pipeline:
                 model = load(self._source, self._request.shapes, self._name)
         return self._outcome
 
+    def _survey_samples(self) -> Seen:
+        samples = self._verifier.original_samples() if self._emulates else []
+        return self._emulator.survey(self._given, samples)[1] if samples else {}
+
     def _draft(self, model: Model, converted: bool = False) -> Draft:
         model.reserved_names = self._reserved
         left_out = self._outcome.left_out
-        draft = Draft(
-            model, self._request, {entry.rule for entry in left_out}, converted, self._keeps_rounding
-        )
+        unwanted = {entry.rule for entry in left_out}
+        draft = Draft(model, self._request, unwanted, converted, self._keeps_rounding, self._arithmetic)
         left_out += [
             LeftOut(rule, f"it raised {why}", True) for rule, why in draft.search.mover.crashes.items()
         ]
@@ -92,13 +106,17 @@ class Pipeline:
                 best = draft if new.is_no_worse_than(old) and new.ranks != old.ranks else best
         return best
 
-    def _finish(self, draft: Draft) -> bool:
+    def _finish(self, draft: Draft, target: TargetCheck | None = None) -> bool:
         """Check the draft and settle the outcome; or leave a rule out, and return False."""
         outcome = self._outcome
         outcome.skips = {node.name: reasons for node, reasons in draft.search.mover.skips.items()}
         outcome.notes += [text for text in draft.interface.warnings if text not in outcome.notes]
         if draft.is_unchanged:
             self._keep_original()
+            if target := self._target_check(target, outcome.verified):
+                if target.mend(draft, self._given):
+                    return self._finish(draft, target)
+                self._note_arithmetic(target)
             return True
         stages = dict.fromkeys((draft.exact_steps, len(draft.steps)))
         for steps in stages:
@@ -111,9 +129,16 @@ class Pipeline:
                 return self._blame(draft, steps, comparison)
         if comparison.status == "unverified" and not self._request.allow_unverified:
             return self._withhold(f"{comparison.reason}; --unverified writes the rewrites all the same")
-        if draft.cut is not None:
-            outcome.interface.append(draft.describe_cut(draft.cut))
-            outcome.files = draft.write_split(draft.cut, self._path, tail_path(self._path))
+        outcome.assumes = list(dict.fromkeys(draft.editor.assumptions))
+        if target := self._target_check(target, comparison.status != "unverified"):
+            assert self._verifier.candidate is not None
+            if target.mend(draft, self._verifier.candidate):
+                return self._finish(draft, target)
+            if not self._is_no_worse(draft, target):
+                return False
+        if (cut := draft.find_cut()) is not None:
+            outcome.interface.append(draft.describe_cut(cut))
+            outcome.files = draft.write_split(cut, self._path, tail_path(self._path))
             exact = draft.exact_steps == len(draft.steps)
             comparison = self._verifier.check(outcome.files, tail_path(self._path), exact)
             if not self._passes(comparison, draft, len(draft.steps)):
@@ -125,7 +150,40 @@ class Pipeline:
         outcome.verified = comparison.status != "unverified"
         if not outcome.verified:
             outcome.notes.append(f"not verified: {comparison.reason}")
+        if target:
+            self._note_arithmetic(target)
         return True
+
+    def _target_check(self, begun: TargetCheck | None, has_reference: bool) -> TargetCheck | None:
+        if not (self._emulates and has_reference):
+            return None
+        return begun or TargetCheck(self._request, self._verifier, self._emulator)
+
+    def _is_no_worse(self, draft: Draft, target: TargetCheck) -> bool:
+        """Leave out a rule that does harm in float16. One that does so only on extreme inputs assumes."""
+        path = self._path.with_name(f"earlier.{self._path.name}")
+
+        def read(steps: int) -> Model:
+            draft.go_to(steps)
+            return load(draft.model.dialect.write(draft.model, path)[0], name=self._name)
+
+        if loss := target.first_worse(draft, target.moderate, read):
+            self._outcome.left_out.append(LeftOut(loss.step.rule.name, str(loss), False))
+            return False
+        loss = None if self._outcome.assumes else target.first_worse(draft, target.extreme, read)
+        if loss and loss.cause and loss.cause.kind == "overflow":
+            limit = f"|x| <= {FLOAT16_MAX:g}"
+            self._outcome.assumes.append(Assumption(loss.step.rule.name, loss.cause.tensor, limit))
+        draft.go_to(len(draft.steps))
+        return True
+
+    def _note_arithmetic(self, target: TargetCheck) -> None:
+        outcome = self._outcome
+        if target.latest and not target.latest.decibels.keys().isdisjoint(target.usual):
+            outcome.target_db = target.latest.over(target.usual)
+        if fault := target.fault():
+            outcome.verified, outcome.is_wrong = False, target.has_data
+            outcome.notes.append(f"not verified: {fault}")
 
     def _check(self, draft: Draft, steps: int) -> Comparison:
         report_progress("checking the result against the original")
@@ -173,12 +231,12 @@ class Pipeline:
     def _withhold(self, reason: str) -> bool:
         outcome = self._outcome
         outcome.notes.append(f"nothing was rewritten: {reason}")
-        outcome.interface, outcome.withheld = [], True
+        outcome.interface, outcome.assumes, outcome.verified, outcome.withheld = [], [], False, True
         outcome.files = self._copy_original()
         return True
 
     def _keep_original(self) -> None:
-        self._outcome.files = self._copy_original()
+        self._outcome.files, self._outcome.assumes = self._copy_original(), []
         self._verifier.meanwhile()
         problem = self._verifier.problem
         self._outcome.verified = problem is None

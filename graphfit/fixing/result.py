@@ -7,6 +7,7 @@ from typing import Any
 from graphfit.fixing.draft import Applied
 from graphfit.fixing.pipeline import LeftOut
 from graphfit.linting.result import SCHEMA, LintResult
+from graphfit.numerics.arithmetic import Assumption
 from graphfit.validation import OutputError
 
 
@@ -35,6 +36,10 @@ class FixResult:
     # With no output path: the result, as an onnx.ModelProto if one was given and otherwise as bytes.
     model: Any = field(default=None, repr=False)
     tail: Any = field(default=None, repr=False)
+    assumes: tuple[Assumption, ...] = ()
+    # The worst output's signal-to-noise ratio in the targets' float16, estimated on the CPU.
+    target_db: float | None = None
+    wrong_on_target: bool = False  # In that arithmetic and on the user's data, and no rule cured it.
 
     @property
     def before(self) -> LintResult:
@@ -47,7 +52,7 @@ class FixResult:
     @property
     def ok(self) -> bool:
         """The model fits every target, and the check found no fault."""
-        has_fault = self.withheld or any(entry.is_fault for entry in self.left_out)
+        has_fault = self.withheld or self.wrong_on_target or any(entry.is_fault for entry in self.left_out)
         return not has_fault and all(each.after.fits for each in self.verdicts)
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,6 +62,8 @@ class FixResult:
             **verdicts[0],
             "applied": [{"rule": a.rule, "count": a.count, "kind": a.kind.value} for a in self.applied],
             "verified": self.verified,
+            "assumes": [asdict(each) for each in self.assumes],
+            "target_db": self.target_db,
             "errors": [error.to_dict() for error in self.errors],
             "left_out": [asdict(entry) for entry in self.left_out],
             "interface": list(self.interface),

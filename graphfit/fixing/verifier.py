@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -27,6 +27,12 @@ WORST_FIRST = ("broken", "different", "same", "unverified")
 class Suite(NamedTuple):
     reference: Reference
     feeds: list[Values] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    feed: Values  # For the new interface.
+    expected: Values  # In the original's.
 
 
 class Verifier:
@@ -78,7 +84,7 @@ class Verifier:
             _ = self.problem
         suites = [self._made_up] if exact or self._samples is None else []
         suites += [self._samples] if self._samples else []
-        convert = self._original_outputs
+        convert = self.original_outputs
         runs = [
             self._waiter.submit(
                 each.reference.check, files[0], tail=tail, feeds=each.feeds, convert_outputs=convert
@@ -93,6 +99,16 @@ class Verifier:
         self.meanwhile()
         comparison = min((run.result() for run in runs), key=lambda each: WORST_FIRST.index(each.status))
         return Comparison("broken", fault) if fault and comparison.status != "broken" else comparison
+
+    def cases(self) -> list[Case]:
+        """The user's samples, or else the made-up inputs, on which the original runs."""
+        reference, own = self._samples or self._made_up
+        baseline = reference.baseline
+        feeds = [feed.values for feed in baseline.feeds] if own is None else own
+        return [Case(feed, want) for feed, want in zip(feeds, baseline.expected, strict=False) if want]
+
+    def original_samples(self) -> list[Values]:
+        return [feed.values for feed in self._samples.reference.baseline.feeds] if self._samples else []
 
     def _start(self, feeds: list[Feed] | None) -> Suite:
         """`feeds` are for the new interface. None leaves the choice to the reference."""
@@ -121,7 +137,7 @@ class Verifier:
     def _original_feed(self, feed: Values) -> Values:
         return reduce(lambda values, change: change.original_feed(values), reversed(self._changes), feed)
 
-    def _original_outputs(self, outputs: Values) -> Values:
+    def original_outputs(self, outputs: Values) -> Values:
         return reduce(
             lambda values, change: change.original_outputs(values), reversed(self._changes), outputs
         )

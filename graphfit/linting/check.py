@@ -1,10 +1,13 @@
 """Lint one loaded model on one target."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from graphfit.errors import InputError, suggest
 from graphfit.graph import Model
-from graphfit.linting.finding import catalogue
+from graphfit.linting.finding import SEVERITIES, catalogue
+from graphfit.linting.findings.values import value_findings
 from graphfit.linting.policy import INCONSISTENT_SHAPES, SHAPES_ASSUMED, with_findings, with_settings
 from graphfit.linting.result import LintResult, result_of
 from graphfit.linting.sources import with_sources
@@ -15,12 +18,21 @@ from graphfit.wording import few_families
 
 
 def check(
-    model: Model, profile: Profile, job: Job, *, picture: bool = False, cures: bool = True
+    model: Model,
+    profile: Profile,
+    job: Job,
+    *,
+    picture: bool = False,
+    cures: bool = True,
+    feeds: Sequence[dict[str, Any]] = (),
 ) -> LintResult:
     simulation = simulate(model, profile)
     # The placement is settled. What follows only adds advice, which is not worth a wait.
     model.dialect.is_hurried = True
     result = result_of(simulation, model.name)
+    if found := value_findings(simulation, feeds):
+        in_order = sorted([*result.findings, *found], key=lambda each: SEVERITIES.index(each.severity))
+        result = with_findings(result, in_order)
     if picture:
         from graphfit.linting.picture import picture_of
 

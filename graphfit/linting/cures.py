@@ -8,6 +8,7 @@ from graphfit.graph import Node
 from graphfit.linting.advice import advice_for
 from graphfit.linting.finding import Finding
 from graphfit.linting.result import Cause, LintResult
+from graphfit.numerics.arithmetic import Arithmetic
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover
@@ -48,7 +49,7 @@ class _CureFinder:
 
     @cached_property
     def _mover(self) -> Mover:
-        editor = Editor(self._simulation.model)
+        editor = Editor(self._simulation.model, Arithmetic.of([self._simulation.profile]))
         ledger = Ledger(editor, [self._simulation], counts_work=False)
         return Mover(editor, ledger, self._rules())
 

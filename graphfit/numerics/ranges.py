@@ -5,13 +5,14 @@ finite. An operator that is not listed here may give anything, so every bound er
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.numerics.half import FLOAT16_ROUNDS_TO_ZERO
 
 # Operators whose output holds nothing but elements of the first input.
 MOVES = frozenset(
@@ -22,10 +23,10 @@ MOVES = frozenset(
 WITHIN = MOVES | {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "TopK"}
 # Operators that make finite numbers of finite numbers.
 TAME = frozenset(
-    {"AveragePool", "BatchNormalization", "Ceil", "Celu", "Conv", "ConvTranspose", "DequantizeLinear"}
-    | {"Einsum", "Elu", "Floor", "GRU", "Gelu", "Gemm", "GlobalAveragePool", "GroupNormalization"}
+    {"AveragePool", "BatchNormalization", "Celu", "Conv", "ConvTranspose", "DequantizeLinear"}
+    | {"Einsum", "Elu", "GRU", "Gelu", "Gemm", "GlobalAveragePool", "GroupNormalization"}
     | {"HardSwish", "InstanceNormalization", "LSTM", "LayerNormalization", "LeakyRelu", "LogSoftmax"}
-    | {"MatMul", "Mish", "PRelu", "Pad", "RMSNormalization", "ReduceL1", "ReduceL2", "Resize", "Round"}
+    | {"MatMul", "Mish", "PRelu", "Pad", "RMSNormalization", "ReduceL1", "ReduceL2", "Resize"}
     | {"Selu", "Softplus", "Swish", "Trilu"}
 )
 SQUASHING = {
@@ -33,6 +34,7 @@ SQUASHING = {
     **dict.fromkeys(("HardSigmoid", "Sigmoid", "Softmax"), (0, 1)),
 }
 EXP_OVERFLOW_FLOAT16 = 11
+WHOLE_DEPTH = 12
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,14 @@ class Range:
         return not (self.infinite or self.nan)
 
     def within(self, low: float, high: float) -> bool:
-        return self.finite and low <= self.low and self.high <= high
+        return self.finite and self.bounded_by(low, high)
+
+    def bounded_by(self, low: float, high: float) -> bool:
+        return low <= self.low and self.high <= high
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
 
     def __or__(self, other: "Range") -> "Range":
         low, high = min(self.low, other.low), max(self.high, other.high)
@@ -67,9 +76,13 @@ def range_of_type(tensor: Tensor) -> Range:
 
 
 class Ranges:
-    """Remembers what it has worked out, so it must not outlive an edit of the graph."""
+    """Remembers what it has worked out, so it must not outlive an edit of the graph.
 
-    def __init__(self) -> None:
+    `seen` gives, by name, ranges that were met in a run. They are taken as they are.
+    """
+
+    def __init__(self, seen: Mapping[str, Range] | None = None) -> None:
+        self._seen = seen or {}
         self._known: dict[Tensor, Range] = {}
 
     def __call__(self, tensor: Tensor) -> Range:
@@ -77,12 +90,33 @@ class Ranges:
         pending = [tensor]
         while pending:
             current = pending[-1]
+            if current.name in self._seen:
+                self._known[current] = self._seen[current.name]
             sources = [] if current in self._known else _sources(current)
             if missing := [source for source in sources if source not in self._known]:
                 pending += missing
             elif pending.pop() not in self._known:
                 self._known[current] = _bound(current, [self._known[source] for source in sources])
         return self._known[tensor]
+
+
+def is_whole(tensor: Tensor, depth: int = WHOLE_DEPTH) -> bool:
+    """Whether every finite value is a whole number."""
+    if not tensor.is_float:
+        return True
+    if tensor.is_constant:
+        return bool((np.floor(tensor.array()) == tensor.array()).all())
+    node = tensor.producer
+    if node is None or depth == 0:
+        return False
+    if node.op in ("Ceil", "Floor", "Round", "Sign"):
+        return True
+    if node.op in MOVES or node.op in ("Abs", "Cast", "Neg", "Relu"):
+        return is_whole(node.inputs[0], depth - 1)
+    closed = node.op in ("Add", "Concat", "Max", "Min", "Mul", "Sub") or (
+        node.op == "Clip" and node.version >= 11
+    )
+    return closed and all(is_whole(source, depth - 1) for source in node.inputs if source)
 
 
 def _sources(tensor: Tensor) -> list[Tensor]:
@@ -159,7 +193,9 @@ def _divide(node: Node, a: Range, b: Range) -> Range:
     if not node.output.is_float:
         largest = _magnitude(a).high
         return Range(0, a.high // max(b.low, 1)) if a.low >= 0 <= b.low else Range(-largest, largest)
-    return ANYTHING if b.low <= 0 <= b.high else _product(a, Range(1 / b.high, 1 / b.low))
+    # A divisor that only a tiny number keeps from 0 is 0 in float16.
+    may_be_zero = b.low <= FLOAT16_ROUNDS_TO_ZERO and b.high >= -FLOAT16_ROUNDS_TO_ZERO
+    return ANYTHING if may_be_zero else _product(a, Range(1 / b.high, 1 / b.low))
 
 
 def _power(_node: Node, base: Range, exponent: Range) -> Range:
@@ -213,6 +249,7 @@ FORMULAS: dict[str, Callable[..., Range]] = {
     "Abs": lambda _, a: _magnitude(a),
     "Add": lambda _, a, b: Range(a.low + b.low, a.high + b.high),
     "Cast": _cast,
+    "Ceil": lambda _, a: Range(a.low, a.high + 1),
     "Clip": _clip,
     "Concat": lambda _, *parts: reduce(Range.__or__, parts),
     "CumSum": _sum,
@@ -220,6 +257,7 @@ FORMULAS: dict[str, Callable[..., Range]] = {
     "Exp": lambda _, a: (
         Range(0, math.exp(a.high)) if a.high <= EXP_OVERFLOW_FLOAT16 else Range(0, infinite=True)
     ),
+    "Floor": lambda _, a: Range(a.low - 1 if a.low < 0 else 0, a.high),
     "Log": lambda _, a: Range() if a.low > 0 else ANYTHING,
     "Max": lambda _, *parts: _extreme(max, parts),
     "Min": lambda _, *parts: _extreme(min, parts),
@@ -231,6 +269,7 @@ FORMULAS: dict[str, Callable[..., Range]] = {
     "ReduceMean": lambda _, a: a,
     "ReduceSum": _sum,
     "Relu": lambda _, a: _extreme(max, [a, Range(0, 0)]),
+    "Round": lambda _, a: Range(a.low - 0.5 if a.low < 0 else 0, a.high + 0.5),
     "Sqrt": lambda _, a: Range(math.sqrt(a.low), math.sqrt(a.high)) if a.low >= 0 else ANYTHING,
     "Sub": lambda _, a, b: Range(a.low - b.high, a.high - b.low),
     "Where": lambda _, a, b: a | b,

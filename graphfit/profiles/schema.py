@@ -148,6 +148,25 @@ class Cost(Table):
     cpu_gb_per_s: Rate = 5
 
 
+class Domain(Table):
+    """The values of one input for which operators are computed rightly. Beyond them the result is `gives`."""
+
+    ops: list[str]
+    input: int = 0
+    min: float | None = None
+    max: float | None = None
+    gives: float = 0
+    evidence: Evidence | None = None
+
+
+class FloatArithmetic(Table):
+    """How a device whose `precision` is float16 computes."""
+
+    overflow: Literal["infinity", "saturates"] = "infinity"
+    domains: list[Domain] = []
+    evidence: Evidence | None = None
+
+
 class QuantizationScheme(Table):
     """The first entry of each list is what `quantize` uses."""
 
@@ -201,6 +220,7 @@ class Profile(Table):
     opset: Opsets = Opsets()
     layout: Literal["NCHW", "NHWC", "NC1HWC2"] | None = None
     precision: Literal["float16", "bfloat16", "float32"] | None = None
+    arithmetic: FloatArithmetic = FloatArithmetic()
     exhaustive: bool = False
     supported: list[str] = []
     unsupported: list[str] = []

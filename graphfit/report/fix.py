@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from graphfit.fixing.result import FixResult, Verdicts
+from graphfit.fixing.target_check import FAULTLESS_DB
 from graphfit.report import lint, phrases
 from graphfit.report.terminal import Terminal, printable
 from graphfit.rewrite.rule import Kind
+
+MOST_NAMED = 3
 
 
 def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
@@ -18,7 +21,13 @@ def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
         ("left out:", "error" if entry.is_fault else "warning", f"{entry.rule}: {entry.reason}")
         for entry in result.left_out
     ]
-    notices += [("error:" if result.withheld else "warning:", "warning", text) for text in result.notes]
+    notices += [
+        ("assumes:", "warning", text) for text in _assumptions(result, None if verbose else MOST_NAMED)
+    ]
+    notices += [
+        ("error:" if result.withheld or result.wrong_on_target else "warning:", "warning", text)
+        for text in result.notes
+    ]
     lines += [terminal.labelled(terminal.paint(label, style), text) for label, style, text in notices]
     for verdicts in result.verdicts:
         if remaining := list(lint.findings(verdicts.after, terminal, verbose)):
@@ -36,7 +45,24 @@ def _before_and_after(verdicts: Verdicts, terminal: Terminal) -> Iterator[str]:
         yield f"  {label}  {state}{crossing if result.crossing_bytes and result.loads else ''}"
 
 
+def _assumptions(result: FixResult, most: int | None) -> Iterator[str]:
+    grouped: dict[tuple[str, str], list[str]] = {}
+    for each in result.assumes:
+        grouped.setdefault((each.rule, each.condition), []).append(each.tensor)
+    for (rule, condition), tensors in grouped.items():
+        named = tensors[:most]
+        more = f" and {len(tensors) - len(named)} more" if len(named) < len(tensors) else ""
+        yield f"{rule} needs {condition} for {', '.join(named)}{more}; --data would check that"
+
+
 def _evidence(result: FixResult) -> str:
+    if result.target_db is None:
+        return _evidence_in_float32(result)
+    kept = "hardly differ" if result.target_db > FAULTLESS_DB else f"keep {result.target_db:.0f} dB"
+    return f"{_evidence_in_float32(result)} In the target's float16, as estimated on the CPU, they {kept}."
+
+
+def _evidence_in_float32(result: FixResult) -> str:
     if not any(entry.kind is Kind.APPROXIMATE for entry in result.applied):
         worst = max((error.relative for error in result.errors), default=0.0)
         return f"against the original on the CPU: the outputs differ by at most {worst:.2g} of their peak."
@@ -73,6 +99,7 @@ def render_page(results: Sequence[FixResult]) -> str:
         notes += [
             *result.interface,
             *result.notes,
+            *(f"Assumes: {text}" for text in _assumptions(result, None)),
             *(f"Left out {e.rule}: {e.reason}" for e in result.left_out),
         ]
     return page("graphfit fix", rows, notes)

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 
 from graphfit.errors import GraphfitError, first_line
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.numerics.arithmetic import Assumption
+from graphfit.numerics.guards import disturbed_tie, lost_constant
 from graphfit.rewrite.builder import Builder
 from graphfit.rewrite.editor import Change, Editor
-from graphfit.rewrite.rule import Proposal, Replace, Rule, Skip
+from graphfit.rewrite.rule import Kind, Proposal, Replace, Rule, Skip
 
 
 class RuleCrash(Exception):
@@ -18,12 +20,13 @@ def attempt(
 ) -> Change | Skip | None:
     """Apply the rule's proposal. Unless a `Change` comes back, the graph is as it was."""
     start = editor.journal.position
-    build = Builder(node.graph, accepts)
+    build = Builder(node.graph, accepts, editor.arithmetic)
     try:
         proposal = rule.propose(node, build)
         if proposal is None or isinstance(proposal, Skip):
             return proposal
         change = editor.replace(_pairs(node, proposal), build, node)
+        _hold_to_arithmetic(rule, change, build, editor)
     except Unknown as reason:
         editor.journal.seek(start)
         return Skip(str(reason))
@@ -36,6 +39,17 @@ def attempt(
         editor.journal.seek(start)
         raise RuleCrash(f"{type(error).__name__} at {node.name}: {first_line(error)}") from error
     return change if change.released else None
+
+
+def _hold_to_arithmetic(rule: Rule, change: Change, build: Builder, editor: Editor) -> None:
+    """Raises `Unknown` if the change is right only in algebra, and otherwise notes what it assumes."""
+    if editor.arithmetic.is_half and (fault := lost_constant(change.added, change.removed)):
+        raise Unknown(fault)
+    if rule.kind is Kind.EXACT and (fault := disturbed_tie(change.added, change.removed, change.received)):
+        raise Unknown(fault)
+    if build.unproved and change.released:
+        made = (Assumption(rule.name, tensor, condition) for tensor, condition in build.unproved.items())
+        editor.journal.set(editor, "assumptions", (*editor.assumptions, *made))
 
 
 def _pairs(node: Node, proposal: Proposal) -> Mapping[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Make the nodes and constants of a proposal. Nothing joins the graph unless the engine accepts it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphfit.graph import Array, Graph, Node, Quantization, Tensor, Unknown
+from graphfit.numerics.arithmetic import ANY_ARITHMETIC, Arithmetic
 
 Operand = Tensor | Array | np.generic | float | None
 NEW = "<new>"  # The editor names a tensor when it joins the graph.
@@ -15,9 +17,15 @@ NEW = "<new>"  # The editor names a tensor when it joins the graph.
 class Builder:
     """Each new tensor has its type and shape at once, so a rule can build on them."""
 
-    def __init__(self, graph: Graph, accepts: Callable[[Node], bool] = lambda _node: True) -> None:
-        self.graph = graph
+    def __init__(
+        self,
+        graph: Graph,
+        accepts: Callable[[Node], bool] = lambda _node: True,
+        arithmetic: Arithmetic = ANY_ARITHMETIC,
+    ) -> None:
+        self.graph, self.arithmetic = graph, arithmetic
         self.nodes: list[Node] = []
+        self.unproved: dict[str, str] = {}  # By tensor name: the condition that the proposal needs.
         self._accepts = accepts
 
     @property
@@ -27,6 +35,34 @@ class Builder:
     def accepted(self, node: Node | None) -> bool:
         """Whether the target takes a node, old or new: to choose a form without naming a device."""
         return node is None or self._accepts(node)
+
+    def needs(self, tensor: Tensor, largest: float) -> None:
+        """State that in float16 the proposal is right only while the tensor stays within this magnitude.
+
+        Unless that is proved, or seen on the user's data, `fix` lists it as an assumption. Where the data
+        goes beyond it, the rule is skipped.
+        """
+        if not self.arithmetic.narrows(tensor):
+            return
+        holds = self.arithmetic.stays_within(tensor, -largest, largest)
+        if holds is None and tensor.name == NEW and tensor.producer:
+            # The user knows only the model's own tensors. Rules put a difference or a move in between.
+            sources = tensor.producer.inputs
+            self.needs(sources[0], largest / 2 if tensor.producer.kind in ("Add", "Sub") else largest)
+            return
+        if holds is False:
+            raise Unknown(f"in float16 it needs {tensor.name} within {largest:.3g}, and the data goes beyond")
+        if holds is None:
+            self.unproved[tensor.name] = f"|x| <= {largest:.3g}"
+
+    def floor_for(self, op: str, tensor: Tensor) -> float | None:
+        """The least input that the targets' `op` gets right, if the tensor may be below that."""
+        lows = [each.min for each in self.arithmetic.domains_of(op) if each.min is not None]
+        return max(lows) if lows and not self.arithmetic.stays_within(tensor, max(lows), math.inf) else None
+
+    def ceiling_for(self, op: str) -> float:
+        """The largest input that the targets' `op` gets right."""
+        return min((each.max for each in self.arithmetic.domains_of(op) if each.max), default=math.inf)
 
     def constant(
         self, value: ArrayLike, dtype: DTypeLike | None = None, quantization: Quantization | None = None

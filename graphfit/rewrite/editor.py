@@ -13,6 +13,7 @@ from itertools import count
 
 from graphfit.graph import Graph, Model, Node, Tensor, Unknown
 from graphfit.graph.tensor import completed
+from graphfit.numerics.arithmetic import ANY_ARITHMETIC, Arithmetic, Assumption
 from graphfit.rewrite.builder import NEW, Builder
 from graphfit.rewrite.journal import Journal
 
@@ -30,8 +31,9 @@ class Change:
 
 
 class Editor:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, arithmetic: Arithmetic = ANY_ARITHMETIC) -> None:
+        self.model, self.arithmetic = model, arithmetic
+        self.assumptions: tuple[Assumption, ...] = ()  # Of the edits that stand.
         self.journal = Journal()
         self._names: set[str] | None = None
         self._made: Counter[str] = Counter()

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphfit.graph import Array, Node, Tensor, Unknown
+from graphfit.numerics.half import FLOAT16_MAX as FLOAT16_MAX
+from graphfit.numerics.half import FLOAT16_SMALLEST_NORMAL as FLOAT16_SMALLEST_NORMAL
+from graphfit.numerics.half import FLOAT16_WHOLE_NUMBERS as FLOAT16_WHOLE_NUMBERS
 from graphfit.rewrite.axes import cut, with_size
 from graphfit.rewrite.builder import Builder
 
 BOTH_FORMATS = ("onnx", "tflite")
-FLOAT16_MAX = 65504.0
-FLOAT16_SMALLEST_NORMAL = 2.0**-14
-FLOAT16_WHOLE_NUMBERS = 2048  # Every whole number up to this one is exact.
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,16 @@ class Term:
         if self.build.opset < 11:
             return self.op("Clip", min=float(low), max=float(high))
         return self.op("Clip", low, high)
+
+    def decayed(self, op: str = "Exp") -> Term:
+        """Exp, or another function that dies away with it, of values that may be far below 0."""
+        floor = self.build.floor_for(op, self.tensor)
+        return (self if floor is None else self.maximum(floor)).op(op)
+
+    def needs(self, largest: float) -> Term:
+        """Itself, for a form that is right in float16 only up to this magnitude."""
+        self.build.needs(self.tensor, largest)
+        return self
 
     def cast(self, dtype: DTypeLike | None) -> Term:
         if dtype is None:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from graphfit.errors import ToolchainError
 from graphfit.files import StrPath
@@ -17,6 +15,7 @@ from graphfit.runtimes.targets import emulator_of, load_target, runtime_of, vers
 from graphfit.runtimes.waiting import working_on
 from graphfit.runtimes.worker.wire import SIGNATURE
 from graphfit.validation.compiled import build_warnings, compiled_nodes
+from graphfit.validation.diagnosis import diagnose
 from graphfit.validation.gate import DEFAULT_TARGET_ERROR, Thresholds
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.layers import first_parting
@@ -186,34 +185,37 @@ class Validation:
             real, before = run_on_target(toolchain, path_of(pair.original), self.reference, baseline, feeds)
         result.original = replace(result.original, real=real, comparison=before)
         if result.fixed.comparison:
-            self._judge_outputs(result.fixed.comparison, toolchain, baseline)
+            self._judge_outputs(result.fixed.comparison, toolchain, profile, own)
         elif result.fixed.real and result.fixed.real.loads and not result.failures:
             cause = (
                 "--no-run" if not run else "a split model" if pair.tail else f"{toolchain.name} gives none"
             )
             result.warnings.append(f"only the placement was checked on the target, not the outputs ({cause})")
 
-    def _judge_outputs(self, comparison: Comparison, toolchain: Toolchain, baseline: Baseline) -> None:
+    def _judge_outputs(
+        self, comparison: Comparison, toolchain: Toolchain, profile: Profile, feeds: list[Values]
+    ) -> None:
         pair, result = self.pair, self.result
         outputs = pair.original.graph.outputs
         excused = {
             each.name for each in outputs if not (each.is_float or each.quantization) or not each.is_static
         }
-        judge = partial(output_shortfalls, comparison, result.thresholds, excused, pair.has_real_data)
-        failures, warnings = judge(result.original.comparison)
-        if failures and pair.original.frozen and comparison.status != "broken" and result.exact:
-            # As exported it ran mostly on the CPU, which does not tell a bad rewrite from float16's limits.
-            with TemporaryDirectory() as folder, working_on("The original with its shapes frozen"):
-                frozen = Path(folder, f"frozen.{pair.original.format}")
-                pair.original.dialect.write(pair.original, frozen)
-                feeds = [feed.values for feed in baseline.feeds]
-                _, before = run_on_target(toolchain, frozen, self.reference, baseline, feeds)
-            failures, warnings = judge(before)
-            if failures and before and before.outputs and not result.thresholds.shortfalls(before.outputs):
-                failures.append(
-                    "with only its shapes frozen the original is right there, so the toolchain mishandles "
-                    "a rewritten part: run `fix` with --ignore RULE to find which"
-                )
+        judge = partial(
+            output_shortfalls,
+            comparison,
+            result.thresholds,
+            real_data=pair.has_real_data,
+            original=result.original.comparison,
+        )
+        failures, warnings = judge(excused)
+        if comparison.status != "broken" and not is_quantized(pair.fixed) and judge(set())[0]:
+            with working_on("Looking for the first bad layer"):
+                source = self.reference.seeded(path_of(pair.fixed))
+                found = result.diagnosis = diagnose(pair.fixed, source, profile, toolchain, feeds)
+            if found and found.kind in ("range", "known fault"):
+                failures, warnings = judge(set())  # It was not rounding that changed the indices.
+            if found:
+                (failures or warnings).append(str(found))
         result.failures += failures
         result.warnings += warnings
 

@@ -1,7 +1,7 @@
 """Seeded inputs that are chosen to expose a wrong rewrite."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +15,12 @@ from graphfit.validation.specs import InputSpec
 #: The most telling first, since a heavy model gets only the first few. Values that are all
 #: negative show zero padding, and wide ones a lost clamp.
 RANGES = ((-1, 1), (0, 255), (-4, -1), (-4, 4), (0, 1), (-20, 20), (-2, 2), (-8, 8))
+SPECIAL_VALUES: dict[str, Callable[[Array], Array]] = {
+    "whole numbers from 0 to 255": lambda unit: np.floor((unit + 1) * 128).clip(0, 255),
+    "masks of 0 and 1": lambda unit: unit > 0,
+    "inputs from -1000 to 1000": lambda unit: unit * 1000,
+}
+FLOATS = ("float16", "float32", "float64")
 FEWEST_TRIALS = 2
 #: Work is counted in multiply-accumulates; an element written and a node launched are priced in them.
 WORK_BUDGET, ELEMENT_WORK, NODE_WORK, UNKNOWN_NODE_WORK = 4e9, 20, 2e4, 4e6
@@ -164,10 +170,25 @@ def _integer_range(spec: InputSpec, trial: int, tame: bool) -> tuple[int, int]:
     return RANGES[trial % len(RANGES)]
 
 
+def _special_feeds(specs: Sequence[InputSpec], sizes: Sizes) -> Iterator[Feed]:
+    """Whole numbers and masks meet thresholds exactly, and large values overflow."""
+    for number, (label, convert) in enumerate(SPECIAL_VALUES.items(), 1):
+        values = make_feed(specs, number * len(RANGES), sizes).values  # From -1 to 1.
+        floats = {
+            spec.name: np.asarray(convert(values[spec.name]), spec.dtype)
+            for spec in specs
+            if spec.dtype in FLOATS and spec.name in values and not (spec.is_sequence or spec.sets_size)
+        }
+        if floats:
+            yield Feed(label, values | floats)
+
+
 def plan_feeds(specs: Sequence[InputSpec], count: int, sizes: Sizes, tame: bool = False) -> list[Feed]:
-    """`count` ranges of values; then overridden defaults, and other sizes for what is dynamic."""
+    """`count` ranges of values; then special ones, overridden defaults, and other dynamic sizes."""
     count = max(count, 2 ** min(3, sum(map(_is_flag, specs)))) if specs else 1
     feeds = [make_feed(specs, trial, sizes, tame=tame) for trial in range(count)]
+    if count >= len(RANGES) and not tame:
+        feeds += _special_feeds(specs, sizes)
     if any(spec.has_default for spec in specs):
         feeds += [make_feed(specs, trial, sizes, True, tame) for trial in (0, 4, 3, 1)[: max(2, count // 2)]]
     if any(spec.is_dynamic for spec in specs):

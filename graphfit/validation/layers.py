@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from graphfit.graph import Array, Model, Node, Quantization, Tensor, Unknown
-from graphfit.runtimes import CPU_ADAPTERS, open_toolchain
+from graphfit.runtimes import CPU_ADAPTERS, Toolchain, open_toolchain
 from graphfit.runtimes.model_files import ModelFiles, ModelSource
 from graphfit.runtimes.placement import Values
 from graphfit.validation.exactness import difference
@@ -41,15 +41,21 @@ class Probe:
 
 
 def first_parting(
-    old: tuple[Model, ModelSource, Values], new: tuple[Model, ModelSource, Values], exact: bool
+    old: tuple[Model, ModelSource, Values],
+    new: tuple[Model, ModelSource, Values],
+    exact: bool,
+    target: Toolchain | None = None,
 ) -> Parting | None:
-    """Each side is a model, its file and its feed. None if they share no tensor at which they part."""
-    produced = {tensor.name: tensor for tensor in _computed(new[0])}
+    """Each side is a model, its file and its feed. None if they share no tensor at which they part.
+
+    With a `target`, the second model runs there, and only its floats are read.
+    """
+    produced = {tensor.name: tensor for tensor in _computed(new[0]) if tensor.is_float or not target}
     pairs = list(_pairs(old[0], produced, exact).items())
     if not pairs:
         return None
     expected = _read(*old, [tensor.name for tensor, _ in pairs])
-    actual = _read(*new, [probe.tensor.name for _, probe in pairs])
+    actual = _read(*new, [probe.tensor.name for _, probe in pairs], target)
     errors: dict[Tensor, tuple[Probe, OutputError]] = {}
     for tensor, probe in pairs:
         want, got = expected.get(tensor.name), actual.get(probe.tensor.name)
@@ -101,7 +107,9 @@ def _counterpart(name: str, produced: dict[str, Tensor]) -> Probe | None:
     return None
 
 
-def _read(model: Model, source: ModelSource, feed: Values, names: list[str]) -> dict[str, Array]:
+def _read(
+    model: Model, source: ModelSource, feed: Values, names: list[str], target: Toolchain | None = None
+) -> dict[str, Array]:
     folder = model.path.absolute().parent if model.path else None
     files, options = ModelFiles(source, model.format, folder), {"tensors": json.dumps(names)}
     if model.format == "onnx":
@@ -111,7 +119,12 @@ def _read(model: Model, source: ModelSource, feed: Values, names: list[str]) -> 
         extra = dict.fromkeys(names).keys() - {output.name for output in proto.graph.output}
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(extra))
         source, options = proto.SerializeToString(), {}
-    with open_toolchain(CPU_ADAPTERS[model.format], AS_WRITTEN[model.format]) as runtime:
+    opened = (
+        nullcontext(target)
+        if target
+        else open_toolchain(CPU_ADAPTERS[model.format], AS_WRITTEN[model.format])
+    )
+    with opened as runtime:
         run = runtime.run(source, [feed], options=options, place=False, weights_folder=files.folder)
     return run.trials[0].outputs or {}
 

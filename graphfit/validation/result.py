@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from graphfit.validation.diagnosis import Diagnosis
 from graphfit.validation.gate import Thresholds
 from graphfit.validation.layers import Parting
 from graphfit.validation.reference import Comparison
@@ -32,6 +33,8 @@ class ValidateResult:
     error: str | None = None
     #: For a .task bundle, the result of each model. The fields above are then those of the worst.
     members: list["ValidateResult"] = field(default_factory=list)
+    #: Where and why the fixed model goes wrong on the target, if it does.
+    diagnosis: Diagnosis | None = None
 
     @staticmethod
     def of_bundle(members: list["ValidateResult"]) -> "ValidateResult":
@@ -54,6 +57,7 @@ class ValidateResult:
             "thresholds": asdict(self.thresholds),
             "cpu_comparison": self.cpu and self.cpu.to_dict(),
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
+            "diagnosis": self.diagnosis and asdict(self.diagnosis),
             "original": self.original.to_dict(),
             "fixed": self.fixed.to_dict(),
             "versions": self.versions,

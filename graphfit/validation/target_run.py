@@ -74,7 +74,7 @@ def run_on_target(
 def output_shortfalls(
     fixed: Comparison, thresholds: Thresholds, excused: set[str], real_data: bool, original: Comparison | None
 ) -> tuple[list[str], list[str]]:
-    """Failures and warnings. Made-up inputs can fail only what the original does well on the same target.
+    """Failures and warnings. A wrong output fails, however the original does on the target.
 
     `excused` names the outputs, such as indices and detections, that rounding may rightly change.
     """
@@ -92,6 +92,5 @@ def output_shortfalls(
             continue
         as_before = output.name in before and thresholds.shortfall(before[output.name]) is not None
         message = f"on the target, {found}" + ("; the original is no better there" if as_before else "")
-        is_excused = output.name in excused or (as_before and not real_data)
-        (warnings if is_excused else failures).append(message)
+        (warnings if output.name in excused else failures).append(message)
     return failures, warnings

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from graphfit.files import atomic_writer
-from graphfit.formats.onnx.skim import LARGE_BYTES
+from graphfit.formats.onnx.skim import LARGE_BYTES, SELF_LOCATION
 from graphfit.formats.onnx.types import onnx_type
 from graphfit.formats.onnx.weights import Weights, is_elsewhere, stored_bytes
 from graphfit.graph import Array
@@ -72,6 +72,16 @@ class Storage:
         if entries.get("location") != NEW_LOCATION:
             return self._weights.chunks(tensor)
         return [np.ascontiguousarray(self._arrays[int(entries["offset"])]).data.cast("B")]
+
+
+def pointing_into(model: ModelProto, file_name: str) -> ModelProto:
+    """A copy of a model as it was read, which a runtime can load: the model's own file is its data file."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for entry in (entry for tensor in _tensors(copy) for entry in tensor.external_data):
+        if entry.value == SELF_LOCATION:
+            entry.value = file_name
+    return copy
 
 
 def _point(tensor: TensorProto, location: str, offset: int) -> None:

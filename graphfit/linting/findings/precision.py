@@ -9,11 +9,10 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor, Unknown
 from graphfit.linting.finding import Detected, detector
+from graphfit.numerics.half import FLOAT16_MAX, FLOAT16_ROUNDS_TO_ZERO
 from graphfit.simulate.simulation import Simulation
 from graphfit.wording import counted, in_bytes
 
-LARGEST_HALF = 65504.0
-ROUNDS_TO_ZERO = 2.0**-25
 # Constants are read smallest first, up to this much in all, so that a huge model still lints at once.
 MOST_BYTES = 16 << 20
 # Their constants are settings or mean "no bound", and are not computed with.
@@ -61,9 +60,9 @@ def outside_float16(simulation: Simulation) -> Detected:
     readers = _half_constants(simulation)
     for tensor, low, high in _ranges(list(readers)):
         peak = low if -low > high else high
-        if abs(peak) > LARGEST_HALF and any(step.kind != "Clip" for step in readers[tensor]):
+        if abs(peak) > FLOAT16_MAX and any(step.kind != "Clip" for step in readers[tensor]):
             large[tensor] = peak
-        elif 0 < abs(peak) < ROUNDS_TO_ZERO and tensor.size == 1:
+        elif 0 < abs(peak) < FLOAT16_ROUNDS_TO_ZERO and tensor.size == 1:
             small[tensor] = peak
     for found, fate in ((large, "beyond float16's 65504"), (small, "which float16 rounds to 0")):
         if found:

@@ -3,7 +3,8 @@
 import math
 
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Proposal, Replace, rule
+from graphfit.numerics.guards import magnifier_of
+from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 from graphfit.rulebook._polynomials import Polynomial, is_close, matches, operands_of, polynomial, results_of
 from graphfit.rulebook.activations._formulas import GELU_CUBIC, GELU_LINEAR
 from graphfit.rulebook.activations.piecewise import clip_bounds
@@ -87,13 +88,16 @@ def fuse_mish(softplus: Node, build: Builder) -> Proposal:
 def fuse_sigmoid(exp: Node, build: Builder) -> Proposal:
     """Put Sigmoid in place of 1 / (1 + exp(-x)), and y * Sigmoid(x) in place of y / (1 + exp(-x)).
 
-    The spelled-out form overflows in float16 below x = -11.
+    The spelled-out form overflows in float16 below x = -11. But kernels for Sigmoid give 0 or few digits
+    for its smallest values, so it does not apply ahead of a Log, a root or a division by the result.
     """
     x = _argument(exp, {(1, 0): -1})
     total = _result(exp, x, {(0, 0): 1, (0, 1): 1}) if x else None
     division = total.only_consumer if total else None
     if x is None or division is None or division.op not in ("Div", "Reciprocal"):
         return None
+    if reader := magnifier_of(division.output):
+        return Skip(f"{reader.name} needs the digits of its smallest values")
     gate, numerator = build.op("Sigmoid", x), division.inputs[0]
     if division.op == "Reciprocal" or polynomial(numerator, x) == {(0, 0): 1}:
         return Replace({division.output: gate})

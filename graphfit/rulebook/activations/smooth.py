@@ -1,6 +1,7 @@
 """Smooth activations in simpler operators. No intermediate value overflows before the result does."""
 
 from graphfit.graph import Node
+from graphfit.numerics.guards import magnifier_of
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.term import Term
 from graphfit.rulebook.activations._formulas import log1p, spelled_out_gelu
@@ -11,13 +12,16 @@ ERF_COEFFICIENTS = (
     *(8.76397902e-5, -5.66901581e-6, 1.4189305e-7),
 )
 ERF_SATURATION = 4.0
+SOFTSIGN_UNIT = 2.0**-3
 
 
 @rule("decompose-softsign", root="Softsign", cures_only=True)
 def decompose_softsign(node: Node, build: Builder) -> Proposal:
-    """Write Softsign as x / (1 + |x|)."""
-    x = Term.of(node, build)
-    return (x / (1 + abs(x))).tensor
+    """Write Softsign as x / (1 + |x|), with both sides made smaller if the target fails on large divisors."""
+    x, ceiling = Term.of(node, build), build.ceiling_for("Div")
+    unit = 1.0 if build.arithmetic.stays_within(x.tensor, 1 - ceiling, ceiling - 1) else SOFTSIGN_UNIT
+    x = x * unit
+    return (x / (unit + abs(x))).tensor
 
 
 @rule("decompose-softplus", root="Softplus", cures_only=True)
@@ -28,7 +32,7 @@ def decompose_softplus(node: Node, build: Builder) -> Proposal:
     what the sum 1 + exp(-|x|) rounds away is added back, so that small results keep their precision.
     """
     x = Term.of(node, build)
-    return (x.maximum(0) + log1p((-abs(x)).op("Exp"))).tensor
+    return (x.maximum(0) + log1p((-abs(x)).decayed())).tensor
 
 
 @rule("decompose-mish", root="Mish", cures_only=True)
@@ -38,9 +42,9 @@ def decompose_mish(node: Node, build: Builder) -> Proposal:
     With a = exp(min(x, 0)), b = exp(-max(x, 0)) and p = a * (a + 2 * b), the gate is p / (p + 2 * b**2).
     """
     x = Term.of(node, build)
-    if (soft := x.op("Softplus")).accepted:
+    if (soft := x.decayed("Softplus")).accepted:
         return (x * soft.op("Tanh")).tensor
-    a, b = x.minimum(0).op("Exp"), (-x.maximum(0)).op("Exp")
+    a, b = x.minimum(0).decayed(), (-x.maximum(0)).decayed()
     twice = b * 2
     p = a * (a + twice)
     return (x * (p / (p + twice * b))).tensor
@@ -73,22 +77,25 @@ def decompose_elu(node: Node, build: Builder) -> Proposal:
     if node.op == "Selu":
         return (x.op("Elu", alpha=alpha) * float(node.attrs["gamma"])).tensor
     if node.op == "Elu":
-        return (x.maximum(0) + (x.minimum(0).op("Exp") - 1) * alpha).tensor
+        return (x.maximum(0) + (x.minimum(0).decayed() - 1) * alpha).tensor
     if alpha <= 0:
         return Skip(f"alpha is {alpha}, not positive")
     if alpha >= 1:
         return ((x * (1 / alpha)).op("Elu", alpha=1.0) * alpha).tensor
     # Dividing a large x by a small alpha would overflow.
-    return (x.maximum(0) + ((x.minimum(0) / alpha).op("Exp") - 1) * alpha).tensor
+    return (x.maximum(0) + ((x.minimum(0) / alpha).decayed() - 1) * alpha).tensor
 
 
 @rule("swap-sigmoid-and-tanh", root=("Sigmoid", "Tanh"), cures_only=True)
 def swap_sigmoid_and_tanh(node: Node, build: Builder) -> Proposal:
     """Write Sigmoid with Tanh, or Tanh with Sigmoid: Tanh(x) = 2 * Sigmoid(2 * x) - 1.
 
-    The error is the rounding of a number near 1, also where the result is near 0.
+    The error is the rounding of a number near 1, also where the result is near 0. So it does not apply
+    ahead of a Log, a root or a division by the result.
     """
     x = Term.of(node, build)
+    if reader := magnifier_of(node.output):
+        return Skip(f"{reader.name} needs the digits of its smallest values")
     if node.op == "Tanh":
         return ((x * 2).op("Sigmoid") * 2 - 1).tensor
     return ((x * 0.5).op("Tanh") * 0.5 + 0.5).tensor

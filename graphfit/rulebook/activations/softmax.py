@@ -44,7 +44,7 @@ def decompose_softmax(node: Node, build: Builder) -> Proposal:
     if node.op == "LogSoftmax" and not shifted.op("Exp").accepted:
         # The largest probability is 1 over the sum of the powers, and cannot underflow.
         return (shifted + x.op("Softmax", **node.attrs).reduce("ReduceMax", axes).op("Log")).tensor
-    powers = shifted.op("Exp")
+    powers = shifted.decayed()
     total = powers.reduce("ReduceSum", axes)
     return (powers / total if node.op == "Softmax" else shifted - total.op("Log")).tensor
 

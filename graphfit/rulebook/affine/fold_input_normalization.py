@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphfit.graph import Node, Tensor
+from graphfit.graph import Array, Node, Tensor
 from graphfit.graph.windows import Conv, sweeps_of, window_settings
+from graphfit.numerics.half import FLOAT16_SMALLEST_USEFUL, peak_of
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
 from graphfit.rewrite.axes import along, best_form, pad
 from graphfit.rulebook.affine._layers import LAYERS, Layer, has_plain_weights, input_axis
 from graphfit.rulebook.affine._shared import narrowed
 from graphfit.rulebook.affine._steps import Chain, chain_into, ends_fused_pattern
+
+SMALL_SCALE = 2.0**-6
 
 
 def _meets_zeros(layer: Node) -> bool:
@@ -32,6 +35,12 @@ def _chain_before(layer: Node) -> Chain | None:
         return None
     chain = chain_into(data, axis, through_pads=True)
     return chain if chain.steps and not ends_fused_pattern(chain.source) else None
+
+
+def _sinks_channel(layer: Node, scale: Array) -> bool:
+    """A small scale stands for large inputs, which would then meet weights that have lost their digits."""
+    least = np.abs(scale[scale != 0]).min(initial=1)
+    return bool(least < SMALL_SCALE and least * peak_of(layer.inputs[1].array()) < FLOAT16_SMALLEST_USEFUL)
 
 
 @rule("fold-input-normalization", root=LAYERS)
@@ -65,6 +74,8 @@ def fold_input_normalization(root: Node, build: Builder) -> Proposal:
     data = chain.moved(build, data)
     replaced = {}
     for reader in readers:
+        if build.arithmetic.narrows(reader.output) and _sinks_channel(reader, affine.scale):
+            return Skip(f"the folded weights of {reader.name} would be too small for float16")
         layer = Layer.of(reader) if keeps_shift else Layer.of(reader).with_input_shifted_by(affine)
         folded = layer.with_input_scaled(affine.scale).applied(build, data)
         if isinstance(folded, Skip):

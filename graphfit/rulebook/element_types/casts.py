@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphfit.graph import Node, Tensor
-from graphfit.numerics.ranges import MOVES, Ranges
+from graphfit.numerics.ranges import Ranges, is_whole
 from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.term import Term
 
@@ -11,24 +11,6 @@ PLAIN_TYPES = frozenset(
     {"bool", "float16", "float32", "float64"}
     | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 )
-MAX_DEPTH = 8
-
-
-def _is_whole(tensor: Tensor, depth: int = MAX_DEPTH) -> bool:
-    """Whether every finite value is a whole number."""
-    if not tensor.is_float:
-        return True
-    if tensor.is_constant:
-        return bool((np.floor(tensor.array()) == tensor.array()).all())
-    node = tensor.producer
-    if node is None or depth == 0:
-        return False
-    if node.op in ("Ceil", "Floor", "Round", "Sign"):
-        return True
-    if node.op in MOVES or node.op in ("Abs", "Cast", "Neg", "Relu"):
-        return _is_whole(node.inputs[0], depth - 1)
-    closed = node.op in ("Add", "Max", "Min", "Mul", "Sub") or (node.op == "Clip" and node.version >= 11)
-    return closed and all(_is_whole(source, depth - 1) for source in node.inputs if source)
 
 
 def survives(tensor: Tensor, dtype: np.dtype[np.generic], ranges: Ranges) -> bool:
@@ -44,7 +26,7 @@ def survives(tensor: Tensor, dtype: np.dtype[np.generic], ranges: Ranges) -> boo
         limit = 2 ** (np.finfo(dtype.name).nmant + 1)
         return ranges(tensor).within(-limit, limit)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
-    return _is_whole(tensor) and ranges(tensor).within(low, high)
+    return is_whole(tensor) and ranges(tensor).within(low, high)
 
 
 @rule("merge-casts", root="Cast")

@@ -26,11 +26,11 @@ def drop_settled_where(node: Node, build: Builder) -> Proposal:
 def where_to_arithmetic(node: Node, build: Builder) -> Proposal:
     """Write Where as a * m + b * (1 - m), where m is the condition as 0 or 1.
 
-    0 times infinity is NaN. So if a branch can be infinite, is a power that may overflow, or has a bound
-    beyond float16 as the fill of an attention mask does, the result is Max(Min(a, s), Min(b, -s)), with s
-    infinite and of the condition's sign. Neither form hides a NaN in the branch that is not chosen, so the
-    rule does not apply if a branch can be one, as after a Log or a division, or if the condition tests for
-    one. Inputs are taken to be finite.
+    0 times infinity is NaN. So if a branch can be infinite, is a power or quotient that may overflow, or has
+    a bound beyond float16 as the fill of an attention mask does, the result is Max(Min(a, s), Min(b, -s)),
+    with s infinite and of the condition's sign. Neither form hides a NaN in the branch that is not chosen, so
+    the rule does not apply if a branch can be one, as after a Log or a division, or if the condition tests
+    for one. Inputs are taken to be finite.
     """
     condition, a, b = (Term(build, tensor) for tensor in node.inputs)
     if a.tensor.type_name == "bool":
@@ -57,8 +57,11 @@ def _may_overflow(branch: Tensor, bounds: Range) -> bool:
         return False
     if bounds.infinite or any(FLOAT16_MAX < abs(bound) < math.inf for bound in (bounds.low, bounds.high)):
         return True
-    products = (node for tensor in operands_of(branch) if (node := tensor.made_by("Mul", "Pow")))
-    return any(node.op == "Pow" or not any(t.is_constant for t in node.inputs) for node in products)
+    products = (node for tensor in operands_of(branch) if (node := tensor.made_by("Div", "Mul", "Pow")))
+    return any(
+        node.op == "Pow" or not any(t.is_constant for t in node.inputs[node.op == "Div" :])
+        for node in products
+    )
 
 
 def _tests_for_special_values(condition: Tensor, depth: int = MAX_CONDITION_DEPTH) -> bool:

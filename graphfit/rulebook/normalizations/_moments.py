@@ -6,17 +6,24 @@ from collections.abc import Sequence
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite.term import FLOAT16_SMALLEST_NORMAL, Term
 
+SQUARABLE = 255.0  # 256**2 overflows float16.
 
-def scaled_down(x: Term, axes: Sequence[int], floor: float = 0.0) -> tuple[Term, Term | None]:
-    """x over its largest magnitude along the axes, and that magnitude, since 256**2 overflows float16.
 
-    Gives x and None if the target lacks the operators that this takes.
+def scaled_down(
+    x: Term, axes: Sequence[int], floor: float = 0.0, *, to: float = 1.0, unscaled_up_to: float = SQUARABLE
+) -> tuple[Term, Term | None]:
+    """x, divided so that its largest magnitude along the axes is `to`, and the divisor.
+
+    If the target lacks the operators that this takes, it gives x and None, and x must then stay within
+    `unscaled_up_to`.
     """
     size = abs(x)
     largest = size.reduce("ReduceMax", axes)
-    peak = largest.maximum(max(floor, FLOAT16_SMALLEST_NORMAL))
+    peak = (largest * (1 / to)).clip(max(floor, FLOAT16_SMALLEST_NORMAL), x.build.ceiling_for("Div") / 2)
     scaled = x / peak
-    return (scaled, peak) if all(step.accepted for step in (size, largest, peak, scaled)) else (x, None)
+    if all(step.accepted for step in (size, largest, peak, scaled)):
+        return scaled, peak
+    return x.needs(unscaled_up_to), None
 
 
 def over_root_mean_square(x: Term, axes: Sequence[int], epsilon: float) -> tuple[Term, Term]:

@@ -1,9 +1,12 @@
 """Normalisations in reductions and elementwise operators."""
 
+import math
+
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
-from graphfit.rewrite.term import Term, is_needed, where
+from graphfit.rewrite.term import FLOAT16_MAX, Term, is_needed, where
 from graphfit.rulebook.normalizations._moments import (
+    SQUARABLE,
     epsilon_of,
     over_root_mean_square,
     scaled_down,
@@ -57,9 +60,16 @@ def decompose_mean_variance_norm(node: Node, build: Builder) -> Proposal:
 
 @rule("decompose-lp-norm", root="LpNormalization", cures_only=True, min_opset=9)
 def decompose_lp_norm(node: Node, build: Builder) -> Proposal:
-    """Write LpNormalization as x over its L1 or L2 norm. A vector of zeros stays zeros."""
-    x, axes = Term.of(node, build), [node.attrs["axis"] % node.inputs[0].rank]
-    norm = x.reduce("ReduceL1" if node.attrs["p"] == 1 else "ReduceL2", axes)
+    """Write LpNormalization as x over its L1 or L2 norm. A vector of zeros stays zeros.
+
+    In float16 the norm could overflow, so x is first divided by its largest magnitude.
+    """
+    x, axes, p = Term.of(node, build), [node.attrs["axis"] % node.inputs[0].rank], node.attrs["p"]
+    if build.arithmetic.narrows(x.tensor):
+        room = min(FLOAT16_MAX, build.ceiling_for("Div") ** p) / x.tensor.dim(axes[0])
+        to = min(1.0, 2.0 ** math.floor(math.log2(room) / p))
+        x, _ = scaled_down(x, axes, to=to, unscaled_up_to=room ** (1 / p))
+    norm = x.reduce("ReduceL1" if p == 1 else "ReduceL2", axes)
     return (x / where(norm.op("Greater", 0), norm, 1)).tensor
 
 
@@ -78,6 +88,8 @@ def decompose_training_batch_norm(node: Node, build: Builder) -> Proposal:
     mean = x.reduce("ReduceMean", axes)
     centred = x - mean
     normal, _ = over_root_mean_square(centred, axes, epsilon_of(node))
+    if any(map(is_needed, node.outputs[2:])):
+        centred.needs(SQUARABLE)
     variance = (centred * centred).reduce("ReduceMean", axes)
     results = [with_affine(normal, scale.reshape(mean.dims), bias.reshape(mean.dims))]
     for old, new in ((old_mean, mean), (old_variance, variance)):

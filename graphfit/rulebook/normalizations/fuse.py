@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.views import reduced_axes
 from graphfit.rewrite import Builder, Kind, Proposal, Replace, rule
 from graphfit.rewrite.term import FLOAT16_MAX
 from graphfit.rulebook._polynomials import polynomial
 from graphfit.rulebook.activations.piecewise import clip_bounds
-from graphfit.rulebook.reductions._axes import reduced_axes
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def _other_input(node: Node, known: Tensor) -> Tensor:
     return node.inputs[1] if node.inputs[0] is known else node.inputs[0]
 
 
-def _root_mean_square(mean: Node) -> RootMeanSquare | None:
+def root_mean_square(mean: Node) -> RootMeanSquare | None:
     square, axis = mean.inputs[0].made_by("Mul", "Pow"), _first_trailing_axis(mean)
     if square is None or axis is None or mean.output.type_name not in ("float16", "float32"):
         return None
@@ -91,7 +91,7 @@ def fuse_layer_norm(variance: Node, build: Builder) -> Proposal:
 
     Both means must be over the same trailing axes and keep them. Epsilon must be inside the root.
     """
-    found = _root_mean_square(variance)
+    found = root_mean_square(variance)
     centring = found.data.made_by("Sub") if found else None
     if found is None or centring is None:
         return None
@@ -112,7 +112,7 @@ def fuse_layer_norm(variance: Node, build: Builder) -> Proposal:
 @rule("fuse-rms-norm", root="ReduceMean", min_opset=23)
 def fuse_rms_norm(mean: Node, build: Builder) -> Proposal:
     """Put RMSNormalization in place of x / sqrt(mean(x**2) + epsilon) over trailing axes, with its scale."""
-    found = _root_mean_square(mean)
+    found = root_mean_square(mean)
     centring = found.data.made_by("Sub") if found else None
     if found is None or (centring and centring.inputs[1].made_by("ReduceMean")):
         return None

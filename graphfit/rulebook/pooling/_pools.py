@@ -1,5 +1,6 @@
 """What the rules on pools share."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 
@@ -10,6 +11,8 @@ from graphfit.graph.views import stored_zero
 from graphfit.graph.windows import Pool, Sweep
 from graphfit.rewrite import Builder
 from graphfit.rewrite.axes import best_form, pad
+from graphfit.rewrite.term import FLOAT16_MAX, Term
+from graphfit.rulebook.normalizations._moments import scaled_down
 
 
 def padded_input(build: Builder, pool: Pool) -> Tensor:
@@ -51,11 +54,20 @@ def rescaled(build: Builder, pool: Pool, pooled: Tensor) -> Tensor:
 def norm_from_mean(
     build: Builder, data: Tensor, p: float, count: int, mean: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """The p-norm of groups of `count` elements, given the way to take their means."""
+    """The p-norm of groups of `count` elements, given the way to take their means.
+
+    In float16 each channel is first divided by so much that its largest power just fits.
+    """
     if p == 1:
         return build.op("Mul", mean(build.op("Abs", data)), float(count))
+    peak = None
+    if build.arithmetic.narrows(data):
+        largest = FLOAT16_MAX ** (1 / p)
+        to = 2.0 ** math.floor(math.log2(largest))
+        scaled, peak = scaled_down(Term(build, data), range(2, data.rank), to=to, unscaled_up_to=largest)
+        data = scaled.tensor
     if p == 2:
         root = build.op("Sqrt", mean(build.op("Mul", data, data)))
     else:
         root = build.op("Pow", mean(build.op("Pow", build.op("Abs", data), float(p))), 1 / p)
-    return build.op("Mul", root, count ** (1 / p))
+    return build.op("Mul", root if peak is None else (peak * root).tensor, count ** (1 / p))

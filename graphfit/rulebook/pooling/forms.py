@@ -104,11 +104,9 @@ def pool_by_slices(pool: Node, build: Builder) -> Proposal:
 def lp_pool_to_average(pool: Node, build: Builder) -> Proposal:
     """Do an LpPool with an AveragePool: the p-norm of n elements is (n mean(|x|^p))^(1/p).
 
-    It does not apply to float16 with p above 1, where the powers could overflow.
+    In float16 each channel is first scaled so that its powers fit.
     """
     sweeps, p = sweeps_of(pool), pool.attrs.get("p", 2)
-    if pool.output.type_name == "float16" and p > 1:
-        return Skip(f"the powers in {pool.name} could overflow float16")
 
     def mean(powers: Tensor) -> Tensor:
         settings = window_settings(sweeps)

@@ -7,6 +7,7 @@ from functools import partial
 from graphfit.graph import Node, Tensor
 from graphfit.graph.views import Reduction, keeps_scale
 from graphfit.graph.windows import Pool, Sweep, gives_indices
+from graphfit.numerics.half import FLOAT16_MAX
 from graphfit.rewrite import Builder, Kind, Proposal, rule
 from graphfit.rewrite.axes import best_form, product, reshape, shape_of
 from graphfit.rewrite.term import BOTH_FORMATS
@@ -74,12 +75,12 @@ def swap_global_pool(node: Node, build: Builder) -> Proposal:
 def global_lp_pool_to_average(pool: Node, build: Builder) -> Proposal:
     """Do a GlobalLpPool with a mean: the p-norm of n elements is (n mean(|x|^p))^(1/p).
 
-    It does not apply to float16, where the powers or the count could overflow.
+    In float16 each channel is first scaled so that its powers fit.
     """
     data = pool.inputs[0]
-    if data.type_name == "float16":
-        return None
     count = math.prod(data.dims[2:])
+    if data.type_name == "float16" and count > FLOAT16_MAX:
+        return None
     return norm_from_mean(build, data, pool.attrs["p"], count, lambda x: build.op("GlobalAveragePool", x))
 
 

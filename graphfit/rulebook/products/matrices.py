@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.term import Term, concat
+from graphfit.rewrite.term import FLOAT16_MAX, Term, concat
 
 MAX_UNROLLED_BATCH = 32
 
@@ -130,11 +130,16 @@ def unbatch_matmul(node: Node, build: Builder) -> Proposal:
 
 @rule("expand-determinant", root="Det", cures_only=True)
 def expand_determinant(node: Node, build: Builder) -> Proposal:
-    """Write the determinant of matrices up to 3 x 3 as sums of products of their entries."""
+    """Write the determinant of matrices up to 3 x 3 as sums of products of their entries.
+
+    In float16 the products must fit: entries of up to 180 for 2 x 2, and 22 for 3 x 3.
+    """
     x = Term.of(node, build)
     order = x.dims[-1]
     if not 1 <= order <= 3:
         return Skip(f"the matrices are {order} x {order}")
+    if order > 1:
+        x.needs(math.floor((FLOAT16_MAX / math.factorial(order)) ** (1 / order)))
     flat = x.reshape([math.prod(x.dims[:-2]), order * order])
     entries = [flat.slice(1, index, index + 1) for index in range(order * order)]
 

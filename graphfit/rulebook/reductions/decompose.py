@@ -7,7 +7,7 @@ import numpy as np
 from graphfit.graph import Node
 from graphfit.graph.views import reduced_axes
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.term import FLOAT16_SMALLEST_NORMAL, Term
+from graphfit.rewrite.term import FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, Term
 from graphfit.rulebook.normalizations._moments import scaled_down
 
 PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
@@ -35,7 +35,9 @@ def decompose_norm_reduction(node: Node, build: Builder) -> Proposal:
         return (abs(x) if node.op == "ReduceL1" else x * x).reduce("ReduceSum", axes, keep).tensor
     if not x.tensor.is_float or x.tensor.size == 0:
         return Skip(f"{x.tensor.name} holds no floats")
-    scaled, peak = scaled_down(x, axes)
+    room = math.sqrt(FLOAT16_MAX / math.prod(x.tensor.dim(axis) for axis in axes))
+    to = min(1.0, 2.0 ** math.floor(math.log2(room)))
+    scaled, peak = scaled_down(x, axes, to=to, unscaled_up_to=room)
     root = (scaled * scaled).reduce("ReduceSum", axes).op("Sqrt")
     return (root if peak is None else root * peak).reshape(node.output.dims).tensor
 
@@ -51,10 +53,11 @@ def decompose_log_reduction(node: Node, build: Builder) -> Proposal:
     if not x.tensor.is_float or x.tensor.size == 0:
         return Skip(f"{x.tensor.name} holds no floats")
     if node.op == "ReduceLogSum":
+        x.needs(FLOAT16_MAX / math.prod(x.dims[axis] for axis in axes))
         return x.reduce("ReduceSum", axes, bool(node.attrs["keepdims"])).op("Log").tensor
     largest = float(np.finfo(x.dtype).max)
     peak = x.reduce("ReduceMax", axes).clip(-largest, largest)
-    total = (x - peak).op("Exp").reduce("ReduceSum", axes)
+    total = (x - peak).decayed().reduce("ReduceSum", axes)
     return (total.op("Log") + peak).reshape(node.output.dims).tensor
 
 

@@ -9,6 +9,7 @@ from graphfit.formats.tflite.operators import ACTIVATION
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal
 from graphfit.rewrite.term import Term
+from graphfit.rulebook.normalizations._moments import SQUARABLE
 from graphfit.rulebook.tflite._declare import approximate, cure
 
 L2_EPSILON = 1e-6
@@ -37,7 +38,19 @@ def _clamped(x: Term, node: Node) -> Term:
 
 
 def _l2_pool(x: Term, node: Node) -> Term:
-    return (x * x).op("AVERAGE_POOL_2D", **node.attrs).op("SQRT")
+    return (x.needs(SQUARABLE) * x).op("AVERAGE_POOL_2D", **node.attrs).op("SQRT")
+
+
+def _l2_normalized(x: Term, _: Node) -> Term:
+    x.needs(SQUARABLE / math.sqrt(x.tensor.dim(-1)))
+    return x / _last(x * x, "SUM").op("SQRT").op("MAXIMUM", L2_EPSILON)
+
+
+def _sign(x: Term, _: Node) -> Term:
+    # In steps, since the smallest number must reach 1 and the type holds no factor that large.
+    for factor in [2.0**15] * 3 if x.build.arithmetic.narrows(x.tensor) else [2.0**100] * 2:
+        x = (x * factor).op("RELU_N1_TO_1")
+    return x
 
 
 def _modulo(x: Term, node: Node) -> Term | None:
@@ -76,11 +89,10 @@ FORMULAS: dict[str, Callable[[Term, Node], Term | None]] = {
     "ADD_N": lambda x, node: reduce(Term.__add__, node.inputs[1:], x),
     "LOG_SOFTMAX": _log_softmax,
     "SOFTMAX": lambda x, node: (x * node.attrs["beta"]).op("SOFTMAX") if node.attrs["beta"] != 1 else None,
-    "L2_NORMALIZATION": lambda x, _: x / _last(x * x, "SUM").op("SQRT").op("MAXIMUM", L2_EPSILON),
+    "L2_NORMALIZATION": _l2_normalized,
     "L2_POOL_2D": _l2_pool,
     "REDUCE_MIN": lambda x, node: -(-x).op("REDUCE_MAX", _other(x, node), **node.attrs),
-    # Twice over, since 2**-149 must reach 1 and no float32 is that large.
-    "SIGN": lambda x, _: ((x * 2.0**100).op("RELU_N1_TO_1") * 2.0**100).op("RELU_N1_TO_1"),
+    "SIGN": _sign,
 }
 
 

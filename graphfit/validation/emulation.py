@@ -1,0 +1,109 @@
+"""Run a model on the CPU in the arithmetic of a float16 target, and say where its values do not fit.
+
+It needs no vendor's SDK. It foretells what range and rounding do to a model, and the faults that the profile
+records; it knows nothing else of the vendor's kernels.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+
+from graphfit.errors import first_line
+from graphfit.formats import load
+from graphfit.graph import Model
+from graphfit.numerics.arithmetic import Seen
+from graphfit.numerics.twin import home_of, in_float16, ranges_in, with_ranges
+from graphfit.runtimes import CPU_ADAPTERS, Toolchain
+from graphfit.runtimes.placement import Values
+from graphfit.simulate.hazards import half_steps
+from graphfit.simulate.placement import Outline
+from graphfit.validation.metrics import BEST_SQNR_DB, is_float, leaves, measure
+from graphfit.validation.randomness import depends_on_chance, with_seeds
+from graphfit.validation.reference import AS_WRITTEN, TRIAL_LIMIT_S
+
+#: Float16's rounding alone leaves 35 to 70 dB. Below this, something else has happened.
+RIGHT_DB = 25.0
+#: Above this a result needs no explaining.
+GOOD_DB = 40.0
+#: An output of indices or flags of which one in a hundred differs counts as 30 dB.
+DISCRETE_ALLOWANCE_DB = 10.0
+RANKINGS = ("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK")
+
+
+def ranks_values(model: Model) -> bool:
+    """Whether near ties may come out in another order, which no distance between outputs can judge."""
+    return any(node.op in RANKINGS for node in model.walk())
+
+
+class Emulator:
+    """Use it in a `with` block. The models that it is given must be as they were read, and ONNX."""
+
+    def __init__(self, runtime: Toolchain | None = None) -> None:
+        """`runtime` is ONNX Runtime on the CPU with its optimiser off, if one is open already."""
+        self._resources, self._runtime = ExitStack(), runtime
+        self.error: str | None = None  # The latest reason why a model did not run.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self._resources.close()
+
+    def as_target(self, outline: Outline, feeds: Sequence[Values]) -> list[Values | None]:
+        """The outputs for each feed, or None where the model does not run."""
+        steps = {step: outline.nodes_of(step) for step in half_steps(outline)}
+        return self._run(
+            outline.model, lambda model: in_float16(model, steps, outline.profile.arithmetic), feeds
+        )
+
+    def survey(self, model: Model, feeds: Sequence[Values]) -> tuple[list[Values | None], Seen]:
+        """The outputs in the model's own types, and the range of each float over all the feeds."""
+        runs = self._run(model, with_ranges, feeds)
+        names = [tensor.name for tensor in model.graph.outputs]
+        return [run and {name: run[name] for name in names} for run in runs], ranges_in(filter(None, runs))
+
+    def _run(
+        self, model: Model, copy: Callable[[Model], bytes], feeds: Sequence[Values]
+    ) -> list[Values | None]:
+        if self._runtime is None:
+            runtime = Toolchain(CPU_ADAPTERS["onnx"], AS_WRITTEN["onnx"], timeout=TRIAL_LIMIT_S)
+            self._runtime = self._resources.enter_context(runtime)
+        if model.path is None:
+            path = Path(self._resources.enter_context(TemporaryDirectory()), "model.onnx")
+            model.dialect.write(model, path)
+            model = load(path)
+        data = with_seeds(copy(model)) if depends_on_chance(model) else copy(model)
+        run = self._runtime.run(data, feeds, place=False, weights_folder=home_of(model).parent)
+        self.error = next((first_line(trial.error) for trial in run.trials if trial.error), self.error)
+        return [trial.outputs for trial in run.trials]
+
+
+def closeness_db(expected: Values, actual: Values, negligible: float = 0.0) -> float:
+    """The worst output's signal-to-noise ratio.
+
+    An output whose error is below `negligible` is taken to be too near zero to judge, if it would fail.
+    """
+    scores = (score for name, want in expected.items() for score in _scores(want, actual[name], negligible))
+    return min(scores, default=BEST_SQNR_DB)
+
+
+def _scores(want: Any, got: Any, negligible: float) -> Iterator[float]:
+    for old, new in zip(leaves(want), leaves(got), strict=False):
+        if old.shape != new.shape:
+            yield -BEST_SQNR_DB
+        elif is_float(old):
+            # A device that has no infinity gives its largest number, which serves as well.
+            finite = np.isfinite(old)
+            error = measure("", [(old[finite], new[finite])])
+            if error.mismatch:
+                yield -BEST_SQNR_DB
+            elif error.max_abs > negligible or error.sqnr_db >= GOOD_DB:
+                yield error.sqnr_db
+        elif old.size and (share := float(np.mean(old != new))):
+            # Indices may be far off in a few places, and pixels off by one in many.
+            yield max(DISCRETE_ALLOWANCE_DB - 10 * math.log10(share), measure("", [(old, new)]).sqnr_db)
