@@ -1,7 +1,9 @@
 from functools import partial
 
+import numpy as np
 import pytest
 
+from tests.rules.numerics import rewritten, run, run_in_float16, single
 from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing, window
 
 
@@ -124,14 +126,21 @@ def test_lrn_is_spelled_out():
     holds("decompose-lrn", draw, then=lacks("LRN"))
 
 
+def test_lrn_does_not_square_float16():
+    s = Sketch(dtype="float16")
+    assert declines("decompose-lrn", s.model(s.op("LRN", s.input(1, 3, 4, 4), size=3)))
+
+
 @pytest.mark.parametrize(
     ("name", "op", "settings"),
     [
-        ("decompose-lrn", "LRN", {"size": 3}),
         ("global-lp-pool-to-average", "GlobalLpPool", {}),
         ("lp-pool-to-average", "LpPool", {"kernel_shape": [2, 2]}),
     ],
 )
-def test_float16_is_not_squared(name, op, settings):
-    s = Sketch(dtype="float16")
-    assert declines(name, s.model(s.op(op, s.input(1, 3, 4, 4), **settings)))
+@pytest.mark.parametrize("p", [2, 3])
+def test_the_powers_of_a_norm_fit_float16(name, op, settings, p):
+    values = np.random.default_rng(0).uniform(-600, 600, (1, 3, 4, 4)).astype(np.float32)
+    half = rewritten(single(op, values.shape, dtype="float16", p=p, **settings), name)
+    expected = run(single(op, values.shape, opset=18, p=p, **settings), values)
+    np.testing.assert_allclose(run_in_float16(half, values), expected, rtol=1e-2)
