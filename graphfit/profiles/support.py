@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -83,7 +83,7 @@ class Support:
         checks = self._checks.get(node.op)
         if checks is None:
             checks = self._checks[node.op] = self._compile(node.op)
-        found = [refusal for check in checks if (refusal := check(node)) is not None]
+        found = self._run(checks, node)
         # A node that falls back never reaches the compiler.
         if any(refusal.effect == "cpu" for refusal in found):
             return [each for each in found if not each.limit or each.limit.effect != "fail"]
@@ -95,6 +95,9 @@ class Support:
             limits = [limit for limit in self._limits(node.op) if limit.effect == "wrong"]
             self._wrong[node.op] = self._checks_of(node.op, limits)
         return [refusal for check in self._wrong[node.op] if (refusal := check(node)) is not None]
+
+    def _run(self, checks: Sequence[Check], node: Node) -> list[Refusal]:
+        return [refusal for check in checks if (refusal := check(node)) is not None]
 
     def _limits(self, op: str) -> list[Limit]:
         shared = self._profile.limits + (self._device.limits if self._device else [])

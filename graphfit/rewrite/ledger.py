@@ -1,7 +1,8 @@
 """What the graph costs on the targets, kept up to date edit by edit.
 
-Refused nodes come first. Work is a rough count in element operations: it only has to order two forms
-of the same computation.
+The search moves towards fewer refused nodes, and then less work: a rough count in element operations,
+which only has to order two forms of the same computation. The price, in estimated time, says whether a move
+that gets there is worth making.
 """
 
 import math
@@ -13,7 +14,7 @@ from graphfit.graph import Node, Tensor, Unknown
 from graphfit.profiles import Profile
 from graphfit.rewrite.editor import Change, Editor, is_live, is_used
 from graphfit.simulate import LivePlan, Outline
-from graphfit.simulate.live import Verdicts
+from graphfit.simulate.live import Price, Verdicts
 
 LAUNCH = 10_000
 MACS_PER_UNIT = 32
@@ -34,9 +35,11 @@ class Ledger:
     def __init__(self, editor: Editor, outlines: Sequence[Outline], counts_work: bool = True) -> None:
         """Without `counts_work`, the total's work is only what has changed since."""
         self._editor, self._plans = editor, [LivePlan(outline) for outline in outlines]
-        self._work: dict[Node | Tensor, int] = {}
+        self._work: dict[Node | Tensor, int] = {}  # For a stored tensor, its bytes.
         self._is_size_arithmetic: dict[Node, bool] = {}
         self.total = Cost(self._all_penalties(), 0)
+        self.price = Price()  # Only its changes mean anything.
+        self.stored_bytes = 0
         if counts_work:
             self.count_work(editor.model.walk())
 
@@ -44,7 +47,7 @@ class Ledger:
         """Those of the nodes that are not counted yet."""
         for node in nodes:
             if node not in self._work:
-                stored = {tensor: _storage_work(tensor) for tensor in node.inputs if tensor.is_stored}
+                stored = {tensor: _stored_bytes(tensor) for tensor in node.inputs if tensor.is_stored}
                 self._enter_work({node: _work(node), **stored})
 
     def adopt(self, outlines: Sequence[Outline]) -> None:
@@ -58,8 +61,13 @@ class Ledger:
         """`start` is the journal's position before the change."""
         journal = self._editor.journal
         edit = change.added, change.altered, change.removed, partial(journal.at, start)
+        unbounded, time = self.price
         for plan, verdicts in [(plan, plan.revised(*edit)) for plan in self._plans]:
             before = {node: plan.verdict(node) for node in verdicts}
+            for node, verdict in verdicts.items():
+                was, now = plan.price(node, before[node]), plan.price(node, verdict)
+                unbounded += now.unbounded - was.unbounded
+                time += now.picoseconds - was.picoseconds
             journal.do(
                 partial(self._enter_verdicts, plan, verdicts), partial(self._enter_verdicts, plan, before)
             )
@@ -67,11 +75,12 @@ class Ledger:
         tensors = [t for node in (*change.added, *change.removed) for t in node.inputs] + change.released
         tensors += change.received
         work: dict[Node | Tensor, int] = {
-            tensor: _storage_work(tensor) for tensor in tensors if tensor.is_stored
+            tensor: _stored_bytes(tensor) for tensor in tensors if tensor.is_stored
         }
         work.update((node, _work(node) if is_live(node) else 0) for node in changed)
         old = {key: self._work.get(key, 0) for key in work}
         journal.do(partial(self._enter_work, work), partial(self._enter_work, old))
+        journal.set(self, "price", Price(unbounded, time))
 
     def penalty(self, node: Node) -> int:
         penalty = 0
@@ -122,9 +131,14 @@ class Ledger:
         self.total = Cost(self.total.penalty + more, self.total.work)
 
     def _enter_work(self, work: Mapping[Node | Tensor, int]) -> None:
-        more = sum(amount - self._work.get(key, 0) for key, amount in work.items())
-        self._work.update(work)
-        self.total = Cost(self.total.penalty, self.total.work + more)
+        total = self.total.work - self.stored_bytes // STORED_BYTES_PER_UNIT
+        for key, amount in work.items():
+            more, self._work[key] = amount - self._work.get(key, 0), amount
+            if isinstance(key, Tensor):
+                self.stored_bytes += more
+            else:
+                total += more
+        self.total = Cost(self.total.penalty, total + self.stored_bytes // STORED_BYTES_PER_UNIT)
 
 
 def _is_beyond_cure(node: Node, profile: Profile) -> bool:
@@ -145,8 +159,8 @@ def _bytes(tensor: Tensor) -> int:
     return _elements(tensor) * (tensor.dtype.itemsize if tensor.dtype is not None else 1)
 
 
-def _storage_work(tensor: Tensor) -> int:
-    return _bytes(tensor) // STORED_BYTES_PER_UNIT if is_used(tensor) else 0
+def _stored_bytes(tensor: Tensor) -> int:
+    return _bytes(tensor) if is_used(tensor) else 0
 
 
 def _work(node: Node) -> int:

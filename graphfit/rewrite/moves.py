@@ -11,11 +11,12 @@ from graphfit.graph.order import CycleError
 from graphfit.rewrite.attempt import RuleCrash, attempt
 from graphfit.rewrite.editor import Change, Editor, is_live
 from graphfit.rewrite.journal import Step as JournalStep
-from graphfit.rewrite.ledger import Cost, Ledger
+from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.rule import ANY_OPERATOR, Kind, Rule, Skip
-from graphfit.simulate.window import neighbours, surroundings
+from graphfit.simulate.window import is_wide, neighbours, surroundings
 
 LOOK_AHEAD = 3
+WAKE_HOPS = 4  # How far from its root a rule may look, for all but a few that only cure.
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
 STEPS_PER_MOVE = 300
 STEPS_PER_NEW_NODE = 6
@@ -42,8 +43,11 @@ class Mover:
         self.steps: list[Step] = []
         self.skips: dict[Node, dict[str, str]] = defaultdict(dict)  # Why rules passed a refused node by.
         self.crashes: dict[str, str] = {}
+        self.costly: dict[Node, Rule] = {}  # A cure at the node that would take longer than what it saves.
         # A rule that rewrites a region proposes the same from each of its nodes.
         self.tried_regions: dict[tuple[str, bool], set[Node]] = defaultdict(set)
+        # Nodes with no move, nor any near them since: how far the search looked ahead there.
+        self.settled: dict[Node, int] = {}
         self.approximate = False
         self.keeps_rounding = False  # Whether to change arithmetic only where that cures something.
         self.allowance = math.inf  # How many more nodes may be built, in all.
@@ -58,9 +62,12 @@ class Mover:
 
         `depth` is how many steps it may look past a first one that does not pay by itself.
         """
+        is_near_refusal = depth > 0 and self._is_near_refusal(node)
+        if not is_near_refusal and self.settled.get(node, -1) >= depth:
+            return None
         if not node.is_constant and any(map(_is_enormous, (*node.inputs, *node.outputs))):
             return None
-        case = self._case(node) if depth and self._is_near_refusal(node) else None
+        case = self._case(node) if is_near_refusal else None
         failures = self._failures.get(case, ())
         if node in failures or len(failures) >= FAILURES_PER_CASE:
             depth = 0
@@ -68,6 +75,11 @@ class Mover:
         touched = self._best_move(node, depth, None, is_first=True)
         if touched is None and case is not None and self._steps_tried >= COSTLY_STEPS:
             self._failures.setdefault(case, set()).add(node)
+        if touched is None:
+            self.settled[node] = depth if self._steps_tried else LOOK_AHEAD
+        else:
+            for other in surroundings(touched, WAKE_HOPS):
+                self.settled.pop(other, None)
         return touched
 
     def _case(self, node: Node) -> Hashable:
@@ -95,10 +107,10 @@ class Mover:
     def _best_move(
         self, node: Node, depth: int, must_remove: set[Node] | None, is_first: bool = False
     ) -> list[Node] | None:
-        journal, before = self.editor.journal, self.ledger.total
+        journal, before, old_price = self.editor.journal, self.ledger.total, self.ledger.price
         start = journal.position
         may_cure = depth > 0 and self._is_near_refusal(node) if is_first else self._is_worth_curing(node)
-        best: tuple[Cost, list[JournalStep], list[Node]] | None = None
+        best: tuple[tuple[int, ...], list[JournalStep], list[Node]] | None = None
         for rule in self._rules_for(node):
             is_cure = rule.cures_only or rule.kind is not Kind.EXACT
             if (is_cure and not may_cure) or (rule.kind is not Kind.EXACT and not self.approximate):
@@ -109,13 +121,18 @@ class Mover:
                 continue
             is_cure |= self.keeps_rounding and is_first and _may_round_differently(change)
             touched = self._pursue(rule, node, change, start, depth, must_remove)
-            cost = self.ledger.total
+            cost, price = self.ledger.total, self.ledger.price
             steps = journal.take_back(start)
             if touched is None or not (cost.penalty < before.penalty if is_cure else cost < before):
                 if len(change.removed) >= LARGE_REGION:
                     tried.update(surroundings([node, *change.removed], 1))
-            elif best is None or cost < best[0]:
-                best = cost, steps, touched
+            elif is_first and price > old_price:
+                if cost.penalty < before.penalty:
+                    self.costly[node] = rule
+            else:
+                order = (cost.penalty, *(price if cost.penalty < before.penalty else (0, 0)), cost.work)
+                if best is None or order < best[0]:
+                    best = order, steps, touched
         if best is None:
             return None
         journal.replay(best[1])
@@ -172,7 +189,7 @@ class Mover:
         pending = list(reversed(in_working_order(list(surroundings(change.added, 1)))))
         while pending:
             node = pending.pop()
-            if not is_live(node):
+            if not is_live(node) or (is_wide(node) and node not in made):
                 continue
             # Looking further pays where a node is refused; elsewhere it would only multiply the tries.
             further = depth if node in made and self.ledger.is_refused(node) else 0

@@ -1,12 +1,13 @@
 """Choose the rewrites that help the targets.
 
-Moves are judged locally, which is quick, and each round of them by a simulation of the whole model,
-which sees partitions. Every move lowers a whole-number cost and rounds are capped, so the search ends.
+A move is judged by the plan of a window around it, which is quick, and each round of moves by a simulation
+of the whole model, which sees partitions. Every move lowers a whole-number cost and rounds are capped, so the
+search ends.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 from graphfit.graph import Node
 from graphfit.graph.order import CycleError
@@ -17,52 +18,33 @@ from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.schedule import REORDER_NODES, reorder
-from graphfit.simulate import Outline, outline
-from graphfit.simulate.window import neighbours
+from graphfit.rewrite.standing import Standing, is_much_growth
+from graphfit.simulate import Simulation, simulate
+from graphfit.simulate.window import is_wide, neighbours
 
+Item = TypeVar("Item")
 MOST_ROUNDS = 12
 # Nodes simulated, over all the simulations that sort helpful moves from harmful ones.
 CAUTION_BUDGET = 80_000
 FEWEST_CAUTIOUS_CHECKS = 12
-NO_PARTITION = 2**31
-
-
-@dataclass(frozen=True)
-class Standing:
-    """For each target: its faults (steps that stop it or compute wrongly), partitions and CPU nodes."""
-
-    ranks: tuple[tuple[int, int, int], ...]
-    on_cpu: dict[Node, None]
-    partitions: list[list[Node]]
-    needs_shapes: bool  # Some target refuses the model for a dynamic input, which no rule cures.
-    outlines: list[Outline]
-
-    def is_no_worse_than(self, other: "Standing") -> bool:
-        return all(mine <= theirs for mine, theirs in zip(self.ranks, other.ranks, strict=True))
-
-    def has_opened_partition(self, before: "Standing") -> bool:
-        """Whether some partition holds nothing that ran on the accelerator before."""
-        return self.is_cut and any(
-            all(node.source is None or node in before.on_cpu for node in nodes) for nodes in self.partitions
-        )
-
-    @property
-    def is_clean(self) -> bool:
-        return all(rank == (0, 1, 0) for rank in self.ranks)
-
-    @property
-    def is_cut(self) -> bool:
-        return any(1 < partitions < NO_PARTITION for _, partitions, _ in self.ranks)
 
 
 class Search:
-    def __init__(self, editor: Editor, profiles: Sequence[Profile], rules: Sequence[Rule]) -> None:
+    def __init__(
+        self,
+        editor: Editor,
+        profiles: Sequence[Profile],
+        rules: Sequence[Rule],
+        simulations: Sequence[Simulation] = (),
+    ) -> None:
+        """`simulations` are those of the model as it stands, if the caller has them."""
         self.editor, self._profiles = editor, profiles
         self._has_approximate = any(rule.kind is Kind.APPROXIMATE for rule in rules)
         usable = (rule for rule in rules if editor.model.format in rule.formats)
         self._reordering = next((rule for rule in usable if rule.name == REORDER_NODES), None)
-        self.standing = self._simulate()
-        self.ledger = Ledger(editor, self.standing.outlines)
+        self.standing = self._first = Standing(simulations) if simulations else self._simulate()
+        self.ledger = Ledger(editor, self.standing.simulations)
+        self._first_bytes, self._rounds = self.ledger.stored_bytes, 0
         self.mover = Mover(editor, self.ledger, rules)
         self.start = editor.journal.position
         size = sum(1 for _ in editor.model.walk())
@@ -74,7 +56,7 @@ class Search:
 
     def run(self) -> None:
         """Exact rules as far as they go, and then approximate ones, if given, on what is still refused."""
-        first, before, work = self.standing, self._outcome(), self.ledger.total.work
+        first, cost, running = self.standing, self.ledger.total, self.ledger.running_work()
         # Plain gains first: there is no point in curing a node that can be dropped.
         self._round(depth=0)
         self._settle()
@@ -84,14 +66,13 @@ class Search:
             self._settle()
         is_changed_anyway = self.start > 0 or bool(self.editor.model.frozen)
         # Folding that the runtime does by itself is no gain, nor is a larger model all on the CPU.
-        is_all_on_cpu = all(partitions == NO_PARTITION for _, partitions, _ in self.standing.ranks)
-        is_futile = self._outcome() == before or (is_all_on_cpu and self.ledger.total.work > work)
+        is_same = self.standing.ranks == first.ranks and self.ledger.total.penalty >= cost.penalty
+        is_futile = (is_same and self.ledger.running_work() >= running) or (
+            self.standing.is_all_on_cpu and self.ledger.total.work > cost.work
+        )
         if is_futile and not is_changed_anyway:
             self.editor.journal.seek(self.start)
             self.standing = first
-
-    def _outcome(self) -> tuple[object, ...]:
-        return self.standing.ranks, self.ledger.total.penalty, self.ledger.running_work()
 
     def _settle(self) -> None:
         for _ in range(MOST_ROUNDS):
@@ -116,13 +97,15 @@ class Search:
         start = journal.position
         nodes = in_working_order(list(self.editor.model.walk()))
         self.mover.tried_regions.clear()
-        self._sweep(nodes, depth, spreads=True)
+        self._rounds += 1
+        self._sweep(self._counted(nodes, "rewriting"), depth, spreads=True)
         if journal.position == start:
             return False
         bold = self._simulate_if_no_worse(before)
         # Gains at one island can hide a new partition at another, which calls for a second, cautious try.
         if bold is None or (self.ledger.total.penalty < cost.penalty and bold.has_opened_partition(before)):
             steps = journal.take_back(start)
+            self.mover.settled.clear()
             self._sweep_cautiously(nodes, depth)
             if bold is not None and bold.is_no_worse_than(self.standing):
                 journal.seek(start)
@@ -132,17 +115,29 @@ class Search:
             self.standing = bold
         if journal.position == start:
             return False
-        self.ledger.adopt(self.standing.outlines)
-        return True
+        self.ledger.adopt(self.standing.simulations)
+        if self.standing.ranks == before.ranks and self.ledger.total >= cost:
+            journal.seek(start)  # The windows promised a gain that the whole plan does not show.
+            self.standing = before
+        return journal.position != start
 
-    def _sweep(self, nodes: Sequence[Node], depth: int, spreads: bool) -> None:
-        for index, first in enumerate(nodes):
-            report_progress("rewriting", index, len(nodes))
+    def _counted(self, items: Sequence[Item], activity: str) -> Iterator[Item]:
+        for index, item in enumerate(items):
+            report_progress(f"{activity}, round {self._rounds}", index, len(items))
+            yield item
+
+    def _sweep(self, nodes: Iterable[Node], depth: int, spreads: bool) -> None:
+        wide: dict[Node, None] = {}  # Tried once at the end, and not after a move on each of its branches.
+        for first in nodes:
             pending = [first]
             while pending:
                 node = pending.pop()
-                if is_live(node) and (touched := self.mover.improve(node, depth)):
+                if is_wide(node) and node is not first:
+                    wide[node] = None
+                elif is_live(node) and (touched := self.mover.improve(node, depth)):
                     pending += [n for n in reversed(touched) if spreads or n.source is None]
+        if wide:
+            self._sweep(wide, depth, spreads)
 
     def _sweep_cautiously(self, nodes: Sequence[Node], depth: int) -> None:
         """One group of CPU nodes at a time, keeping only what the whole model gains from."""
@@ -150,7 +145,8 @@ class Search:
         most = max(1, self._checks_left // 2)
         merged = [[node for group in groups[index::most] for node in group] for index in range(most)]
         grouped = {node for group in groups for node in group}
-        for group in [*filter(None, merged), [node for node in nodes if node not in grouped]]:
+        rest = [node for node in nodes if node not in grouped]
+        for group in self._counted([*filter(None, merged), rest], "trying the cures one by one"):
             if self._checks_left > 0:
                 self._keep_what_helps(group, depth)
 
@@ -164,36 +160,23 @@ class Search:
             self.standing = after
             return
         self.editor.journal.seek(start)
+        for node in nodes:
+            self.mover.settled.pop(node, None)
         for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) if len(nodes) > 1 else ():
             if self._checks_left > 0:
                 self._keep_what_helps(half, depth)
 
     def _simulate(self) -> Standing:
-        outlines = [outline(self.editor.model, profile) for profile in self._profiles]
-        # Having no partition is worst of all, unless there is nothing to run.
-        ranks = tuple(
-            (
-                len({step for step, _ in each.failures}) + bool(each.model.misfits) + len(each.miscomputed),
-                len(each.groups) or (NO_PARTITION if each.cpu else 1),
-                len(each.cpu),
-            )
-            for each in outlines
-        )
-        on_cpu = {cpu.node: None for each in outlines for cpu in each.cpu}
-        needs_shapes = any(
-            refusal.is_dynamic_shape and any(t.is_input and not t.is_static for t in step.inputs)
-            for each in outlines
-            for step, refusal in each.failures
-        )
-        partitions = [partition.nodes for each in outlines for partition in each.partitions]
-        return Standing(ranks, on_cpu, partitions, needs_shapes, outlines)
+        return Standing([simulate(self.editor.model, profile) for profile in self._profiles])
 
     def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
         try:
             standing = self._simulate()
         except CycleError:
             return None
-        return standing if standing.is_no_worse_than(other) else None
+        has_grown = is_much_growth(self._first_bytes, self.ledger.stored_bytes - self._first_bytes)
+        is_bloated = has_grown and not standing.earns_growth(self._first)
+        return standing if standing.is_no_worse_than(other) and not is_bloated else None
 
 
 def _cpu_groups(nodes: Sequence[Node], on_cpu: dict[Node, None]) -> list[list[Node]]:

@@ -8,18 +8,20 @@ verdict for the graph as it was before the edit, and it grows until it does.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-from graphfit.graph import Graph, Node
+from graphfit.graph import Graph, Node, Unknown
 from graphfit.profiles import Refusal
 from graphfit.simulate.assignment import Chooser
-from graphfit.simulate.memory import RememberingSupport
+from graphfit.simulate.crossings import size_of
+from graphfit.simulate.latency import crossing_ms, step_ms
 from graphfit.simulate.placement import Outline
 from graphfit.simulate.plan import Plan
 from graphfit.simulate.window import Window, is_wide, neighbours
 
 FAILS = 100
+PICOSECONDS = 10**9  # In a millisecond.
 HALOS = (1, 4, 12, 36)  # How far a window reaches beyond the nodes that it speaks for, try after try.
 # A runtime merges or looks through these, so a verdict depends on what lies beyond them.
 LOOKED_THROUGH = frozenset(
@@ -37,28 +39,49 @@ class Verdict(NamedTuple):
     unit: Sequence[Node] = ()  # The nodes that the runtime fuses or groups it with.
     layouts: int = 0  # The part of the penalty that is for changes of layout between it and its neighbours.
     is_taken: bool = True  # Nothing is against the node itself, whatever the runtime adds beside it.
+    runs: bool = False  # It is the first node of a step, and so stands for that step's time.
 
 
-GONE, FOLDED, UNREACHED = Verdict(), Verdict(), Verdict()
+class Price(NamedTuple):
+    unbounded: int = 0  # The penalties that no time makes up for, or whose time is not known.
+    picoseconds: int = 0  # Whole numbers add up to the same in any order.
+
+
+GONE, FOLDED, UNREACHED, RUNS = Verdict(), Verdict(), Verdict(), Verdict(runs=True)
 Verdicts = dict[Node, Verdict]
 
 
 class LivePlan:
     def __init__(self, outline: Outline) -> None:
         self.profile, self._model = outline.profile, outline.model
-        self._support, self._thorough = RememberingSupport(self.profile), outline.plan.support
+        self._support = outline.plan.support
         self._halos: dict[Node, int] = {}  # For a node, the halo that has been seen to give its verdict.
-        self._choosers = {each: Chooser(self.profile, each) for each in (self._support, self._thorough)}
+        self._chooser = Chooser(self.profile, self._support)
         self.verdicts = self.read(outline)
 
     def read(self, outline: Outline) -> Verdicts:
         """The verdicts of a whole plan. The branch that a constant If does not take is unreached."""
-        self._support.forget()
         found = self._verdicts(outline.plan, outline.assignment.devices)
         return dict.fromkeys(self._model.walk(), UNREACHED) | found
 
     def verdict(self, node: Node) -> Verdict:
         return self.verdicts.get(node, GONE)
+
+    def price(self, node: Node, verdict: Verdict) -> Price:
+        """Each node on the CPU is charged a way out and a way back, whatever its neighbours do."""
+        if verdict.penalty and (is_beyond_price(node) or any(r.effect != "cpu" for r in verdict.refusals)):
+            return Price(verdict.penalty, 0)
+        if verdict.penalty >= FAILS or not (verdict.runs or verdict.penalty):
+            return Price(verdict.penalty, 0)
+        cost, macs = self.profile.cost, None
+        with suppress(Unknown):
+            macs = node.graph.dialect.macs(node)
+        on_cpu, on_accelerator = step_ms(node, macs, cost) if verdict.runs else (0.0, 0.0)
+        ms = on_accelerator if verdict.is_taken else on_cpu
+        for side in (node.inputs, node.outputs) if verdict.penalty else ():
+            moved = sum(size_of(tensor) or 0 for tensor in side if not tensor.is_constant)
+            ms += verdict.penalty * crossing_ms(cost, moved)
+        return Price(0, round(ms * PICOSECONDS))
 
     def accepts(self, node: Node) -> bool:
         """Also for a node that is only proposed. That has no readers yet, so no layout is settled for it."""
@@ -104,15 +127,13 @@ class LivePlan:
             nodes = self._around(graph, core, halo)
             if len(nodes) == size:
                 break
-            size, after = len(nodes), self._planned(nodes, halo)
+            size, after = len(nodes), self._planned(nodes)
             updates = {node: after[node] for node in core if node in added or self._differs(node, after)}
             overturned = [node for node in updates if node not in added]
             doubtful = [node for node in (*overturned, *taken_away) if node not in self._halos]
             if doubtful:
                 with undone():
-                    before = self._planned(
-                        {node: None for node in (*nodes, *removed) if node not in added}, halo
-                    )
+                    before = self._planned({node: None for node in (*nodes, *removed) if node not in added})
                 wrong = [node for node in doubtful if self._differs(node, before)]
                 updates = {node: verdict for node, verdict in updates.items() if node not in wrong}
                 if wrong:
@@ -154,20 +175,21 @@ class LivePlan:
         parts = (part for node in edge for part in self.verdict(node).unit if self._may_join(part))
         return found | dict.fromkeys(part for part in parts if part.graph is graph)
 
-    def _planned(self, nodes: Collection[Node], halo: int) -> Verdicts:
-        support = self._support if halo == HALOS[0] else self._thorough
-        return self._verdicts(Plan(self._model, self.profile, Window(nodes, self._is_folded), support))
+    def _planned(self, nodes: Collection[Node]) -> Verdicts:
+        return self._verdicts(Plan(self._model, self.profile, Window(nodes, self._is_folded), self._support))
 
     def _verdicts(self, plan: Plan, accepted: Collection[Node] = ()) -> Verdicts:
         """`accepted` are steps that need not be asked about again."""
         found = dict.fromkeys(plan.reached, GONE) | dict.fromkeys(plan.folded, FOLDED)
-        chooser = self._choosers.get(plan.support) or Chooser(self.profile, plan.support)
         for step in plan.walk():
             listed = plan.listed[step]
             unit = [*listed, *plan.absorbed.get(step, ())]
+            if step not in plan.inserted and not found[listed[0]].runs:
+                old = found[listed[0]]
+                found[listed[0]] = RUNS if old is GONE else old._replace(runs=True)
             for node in unit if len(unit) > 1 else ():
                 found[node] = found[node]._replace(unit=unit)
-            if refusals := _refusals(plan, step, None if step in accepted else chooser):
+            if refusals := _refusals(plan, step, None if step in accepted else self._chooser):
                 callers = [plan.callers[node] for node in listed if node in plan.callers]
                 for node in (*listed, *callers):
                     found[node] = self._with(found[node], refusals, step in plan.inserted)
@@ -184,7 +206,12 @@ class LivePlan:
             verdict.unit,
             verdict.layouts + more * is_layout,
             verdict.is_taken and is_added,
+            verdict.runs,
         )
+
+
+def is_beyond_price(node: Node) -> bool:
+    return bool(node.subgraphs) or not all(t.is_static for t in (*node.inputs, *node.outputs) if t)
 
 
 def _refusals(plan: Plan, step: Node, chooser: Chooser | None) -> list[Refusal]:

@@ -1,55 +1,109 @@
-"""Remember the profile's verdicts, since a search asks about the same nodes again and again."""
+"""Remember the profile's verdicts: layers repeat, and a search asks about the same nodes again and again.
+
+Each check first runs on a bare copy of the node, which has only what the key holds. A check that asks for
+more, such as a neighbour or a large weight, is not remembered.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import Any, NoReturn
 
-from graphfit.graph import Node, Tensor
+from graphfit.graph import Graph, Node, Tensor
 from graphfit.profiles import Profile, Refusal, Support
-from graphfit.simulate.window import MOST_INPUTS, READERS_PER_TENSOR
+from graphfit.profiles.support import Check
+from graphfit.simulate.window import is_wide
 
 SETTING_ELEMENTS = 16
 
 
 class RememberingSupport(Support):
-    """A few facts look past a node's neighbours, so this serves only for a first, narrow look."""
-
     def __init__(self, profile: Profile) -> None:
         super().__init__(profile)
-        self._known: dict[Hashable, tuple[list[Refusal], object]] = {}
+        self._known: dict[Hashable, list[Refusal | Check]] = {}
 
-    def forget(self) -> None:
-        self._known.clear()
-
-    def refusals(self, node: Node) -> list[Refusal]:
-        if len(node.inputs) > MOST_INPUTS:
-            return super().refusals(node)
-        attrs = id(node.attrs) if node.attrs else None
-        key = (node.op, node.version, attrs, *map(_as_input, node.inputs), *map(_as_output, node.outputs))
+    def _run(self, checks: Sequence[Check], node: Node) -> list[Refusal]:
+        attrs = repr(node.attrs)
+        if node.subgraphs or is_wide(node) or "array(" in attrs:  # The text of an array leaves much out.
+            return super()._run(checks, node)
+        inputs = node.inputs
+        key = (node.op, node.kind, node.version, attrs, *map(inputs.index, inputs))
+        key += (*map(_key, inputs), *map(_key, node.outputs))
         known = self._known.get(key)
         if known is None:
-            known = self._known[key] = (
-                super().refusals(node),
-                node.attrs,
-            )  # Held, so that its id stays its own.
-        return known[0]
+            known = self._known[key] = _run_bare(checks, node)
+        found = [each if isinstance(each, Refusal) else each(node) for each in known]
+        return [refusal for refusal in found if refusal is not None]
 
 
-def _as_input(tensor: Tensor) -> Hashable:
-    source: Hashable = tensor.producer and tensor.producer.op
-    if tensor.is_constant:
-        value = tensor.value
-        is_setting = value is not None and value.size <= SETTING_ELEMENTS
-        source = source, value.tobytes() if value is not None and is_setting else tensor.name
-    return tensor.dtype, tensor.shape, _scale(tensor), tensor.is_input, bool(tensor.name), source
+class _NotInKey(Exception):
+    pass
 
 
-def _as_output(tensor: Tensor) -> Hashable:
-    readers = tensor.consumers
-    ops = tuple([reader.op for reader in readers]) if len(readers) <= READERS_PER_TENSOR else None
-    return tensor.dtype, tensor.shape, _scale(tensor), tensor.is_output, bool(tensor.name), ops
+class _Bare:
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NotInKey(name)
 
 
-def _scale(tensor: Tensor) -> Hashable:
-    quantization = tensor.quantization
-    return quantization and (quantization.scales[:1], quantization.zero_points[:1], len(quantization.scales))
+class _BareGraph(_Bare, Graph):
+    def __init__(self, graph: Graph) -> None:
+        self.dialect = graph.dialect
+
+
+class _BareTensor(_Bare, Tensor):
+    def __init__(self, tensor: Tensor) -> None:
+        self.name = "bare" if tensor else ""
+        self.dtype, self.shape, self.quantization = tensor.dtype, tensor.shape, tensor.quantization
+        self.is_input, self.is_output, self.is_constant = (
+            tensor.is_input,
+            tensor.is_output,
+            tensor.is_constant,
+        )
+        self._is_stored = tensor.is_stored
+        if _setting(tensor) is not None:
+            self.value = tensor.value
+
+    @property
+    def is_stored(self) -> bool:
+        return self._is_stored
+
+
+class _BareNode(_Bare, Node):
+    def __init__(self, node: Node) -> None:
+        self.op, self.kind, self.version, self.attrs = node.op, node.kind, node.version, node.attrs
+        self.graph, self.subgraphs = _BareGraph(node.graph), node.subgraphs
+        bare: dict[Tensor, Tensor] = {each: _BareTensor(each) for each in (*node.inputs, *node.outputs)}
+        self.inputs, self.outputs = ([bare[each] for each in side] for side in (node.inputs, node.outputs))
+
+
+def _run_bare(checks: Sequence[Check], node: Node) -> list[Refusal | Check]:
+    """The refusals that hold for every node with this key, and the checks that must run on each."""
+    bare, known = _BareNode(node), list[Refusal | Check]()
+    for check in checks:
+        try:
+            known += [refusal] if (refusal := check(bare)) else []
+        except _NotInKey:
+            known.append(check)
+    return known
+
+
+def _setting(tensor: Tensor) -> bytes | None:
+    value = tensor.value
+    is_small = value is not None and value.size <= SETTING_ELEMENTS and not value.dtype.hasobject
+    return value.tobytes() if value is not None and is_small else None
+
+
+def _key(tensor: Tensor) -> tuple[Any, ...]:
+    constant = tensor.is_constant and (tensor.producer is None, _setting(tensor))
+    is_present = tensor.name != ""
+    return (
+        tensor.dtype,
+        tensor.shape,
+        tensor.quantization,
+        tensor.is_input,
+        tensor.is_output,
+        is_present,
+        constant,
+    )

@@ -13,6 +13,7 @@ from graphfit.profiles import Profile, Refusal, Support
 from graphfit.simulate.expansion import forget_computed_shapes
 from graphfit.simulate.folding import folds
 from graphfit.simulate.lowerings import LOWERINGS, Context, Lowered, Lowering, like
+from graphfit.simulate.memory import RememberingSupport
 from graphfit.simulate.window import Part, Window
 
 SPACING = 4  # Between the steps' places in the order, which leaves room to insert others.
@@ -31,8 +32,8 @@ class Plan:
     ) -> None:
         """With a `window`, only that part is planned. `has_passes` is for the whole-graph lowerings."""
         self.profile = profile
-        self.support = support or Support(profile)
-        self._window = window
+        self.support = support or RememberingSupport(profile)
+        self.window = window
         self.reached: list[Node] = []  # The user's nodes that the runtime looks at.
         self.folded: list[Node] = []
         self.callers: dict[Node, Node] = {}  # For a node of an inlined body, the outermost node that held it.
@@ -123,9 +124,9 @@ class Plan:
         copy = self._copies.get(tensor)
         if copy is None:
             copy = self._new(tensor, self._graphs.get(tensor.graph, graph))
-            if self._window:
+            if self.window:
                 copy.is_input = tensor.is_input
-                copy.is_constant |= tensor.producer is not None and self._window.is_folded(tensor.producer)
+                copy.is_constant |= tensor.producer is not None and self.window.is_folded(tensor.producer)
         return copy
 
     def _copy_nodes(self, nodes: list[Node], graph: Graph, owner: Node | None, late: int) -> None:

@@ -33,8 +33,8 @@ def convert_to_channels_last(plan: Plan, graph: Graph) -> None:
         if step not in plan.verdicts and not plan.support.refusals(plan.views.get(step, step)):
             plan.verdicts[step] = []
     taken = {step for step in graph.nodes if plan.verdicts.get(step) == []}
-    if len(taken) == len(graph.nodes):
-        return  # It is one partition wherever the transposes land.
+    if len(taken) == len(graph.nodes) or plan.window:
+        return  # Where the transposes land matters only to the count of partitions.
     sensitive = set(plan.profile.runtime.layout_sensitive)
     wrapped = [
         step
