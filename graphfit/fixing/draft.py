@@ -49,7 +49,9 @@ class Draft:
         self.steps: list[Step] = list(self.search.steps)
         self._splits_tail = request.interface.split_tail
         self.repair = Repair(self.editor, self.rules, self.search.ledger.accepts, self.steps)
-        self.repair.cure([found for each in self.search.standing.outlines for found in hazards_on(each, {})])
+        self.repair.cure(
+            [found for each in self.search.standing.simulations for found in hazards_on(each, {})]
+        )
 
     def find_cut(self) -> split_tail.Cut | None:
         on_cpu = self.search.standing.on_cpu
