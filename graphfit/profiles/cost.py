@@ -28,6 +28,7 @@ class Cost(Table):
     #: A layer's input and output channels are rounded up to multiples of these.
     input_block: Count = 1
     output_block: Count = 1
+    cpu_launch_us: Duration = 1
     cpu_gmacs: Rate = 20
     cpu_gb_per_s: Rate = 5
     cpu_integer_gmacs: OptionalRate = None

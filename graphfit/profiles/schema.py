@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+from graphfit.profiles.cost import Cost
 from graphfit.tables import Table
 
 SCHEMA = 1
@@ -10,8 +11,6 @@ Format = Literal["onnx", "tflite"]
 Effect = Literal["cpu", "fail"]
 Use = Literal["float", "quantized"]
 Count = Annotated[int | None, {"gt": 0}]
-Rate = Annotated[float, {"gt": 0}]
-Duration = Annotated[float, {"ge": 0}]
 
 
 class Evidence(Table):
@@ -134,18 +133,6 @@ class Partitioning(Table):
     checks: list[str] = []
     devices: list[Device] = []
     options: dict[str, Any] = {}
-
-
-class Cost(Table):
-    """Round figures for the latency estimate. None of them decides where a node runs."""
-
-    crossing_us: Duration = 200
-    crossing_gb_per_s: Rate = 2
-    launch_us: Duration = 5
-    accelerator_gmacs: Rate = 1000
-    accelerator_gb_per_s: Rate = 20
-    cpu_gmacs: Rate = 20
-    cpu_gb_per_s: Rate = 5
 
 
 class Domain(Table):

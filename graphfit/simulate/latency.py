@@ -1,4 +1,4 @@
-"""A rough latency, from counts of work and the profile's round figures. It measures nothing."""
+"""A latency, from counts of work and the profile's figures. It measures nothing."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphfit.graph import Node
-from graphfit.profiles.schema import Cost
+from graphfit.profiles.cost import Cost
 from graphfit.simulate.crossings import crossing_tensors, size_of
 from graphfit.simulate.placement import Outline
-
-ONLY_RELABEL = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape")
+from graphfit.simulate.work import accelerator_ms, cpu_ms, work_of
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,8 @@ class Latency:
 
 def step_ms(step: Node, macs: int | None, cost: Cost) -> tuple[float, float]:
     """The step's time on the CPU and on the accelerator, each with what it takes to start it."""
-    tensors = () if step.kind in ONLY_RELABEL else step.inputs + step.outputs
-    moved = sum(size_of(tensor) or 0 for tensor in tensors if not tensor.is_constant)
-    # Whichever is slower, the arithmetic or the memory, sets the time.
-    on_cpu = max((macs or 0) / cost.cpu_gmacs, moved / cost.cpu_gb_per_s) / 1e6
-    on_accelerator = max((macs or 0) / cost.accelerator_gmacs, moved / cost.accelerator_gb_per_s) / 1e6
-    return on_cpu, on_accelerator + cost.launch_us / 1e3
+    work = work_of(step, macs)
+    return cpu_ms(work, cost), accelerator_ms(work, cost)
 
 
 def crossing_ms(cost: Cost, nbytes: int) -> float:
@@ -68,9 +63,16 @@ class Estimator:
             sum(time for step, time in self.on_cpu.items() if step not in index_of),
             2 * len(groups) * cost.crossing_us / 1e3 + copied / cost.crossing_gb_per_s / 1e6,
             cpu_only,
-            f"an estimate, not a measurement: {cost.accelerator_gmacs:g} GMAC/s and "
-            f"{cost.accelerator_gb_per_s:g} GB/s on the accelerator, with {cost.launch_us:g} us to launch an "
-            f"operator; {cost.cpu_gmacs:g} GMAC/s and {cost.cpu_gb_per_s:g} GB/s on the CPU; "
-            f"{cost.crossing_us:g} us and {cost.crossing_gb_per_s:g} GB/s to enter or leave a partition",
+            _assumptions(cost),
         )
         return latency, inner
+
+
+def _assumptions(cost: Cost) -> str:
+    if not cost.is_fitted:
+        return "no time is given: the profile has no source for its [cost] figures"
+    return (
+        f"an estimate, not a measurement, {cost.source or 'from the figures in the profile'}; it assumes "
+        f"{cost.cpu_gmacs:g} GMAC/s and {cost.cpu_gb_per_s:g} GB/s on the CPU, and "
+        f"{cost.crossing_us:g} us and {cost.crossing_gb_per_s:g} GB/s to enter or leave a partition"
+    )

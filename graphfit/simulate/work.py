@@ -13,6 +13,7 @@ ONLY_MOVE = (
     *("Concat", "DepthToSpace", "Expand", "Gather", "Pad", "Slice", "SpaceToDepth", "Split", "Tile"),
     *("Transpose", "PACK", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "UNPACK"),
 )
+UNPACKING = ("Cast", "DENSIFY", "DEQUANTIZE", "DequantizeLinear")
 # Accelerators apply these as the layer before writes its result.
 FUSED = ("BatchNormalization", "Clip", "LeakyRelu", "Relu")
 LAYERS = ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul", *FUSED)
@@ -27,7 +28,7 @@ class Work(NamedTuple):
     width: int = 4  # The bytes of one activation.
     is_integer: bool = False
     only_moves: bool = False
-    is_fused: bool = False
+    is_fused: bool = False  # It takes no time of its own on the accelerator.
 
 
 def work_of(step: Node, macs: int | None) -> Work:
@@ -35,9 +36,11 @@ def work_of(step: Node, macs: int | None) -> Work:
     if step.kind in ONLY_RELABEL:
         return Work()
     fed = [tensor for tensor in step.inputs if tensor.name and not tensor.is_constant]
+    # Weights are unpacked once, as the model is loaded.
+    is_unpacking = not fed and step.op_type in UNPACKING
     data = (fed or step.outputs or step.inputs or [None])[0]
-    if data is None or data.dtype is None:
-        return Work(macs or 0)
+    if data is None or data.dtype is None or is_unpacking:
+        return Work(macs or 0, is_fused=is_unpacking)
     written = sum(map(_elements, step.outputs))
     only_moves = step.kind in ONLY_MOVE
     return Work(
@@ -96,4 +99,4 @@ def cpu_ms(work: Work, cost: Cost) -> float:
     arithmetic = work.macs / gmacs
     if gelements and not (work.macs or work.only_moves):
         arithmetic = work.elements / gelements
-    return max(arithmetic, work.elements * work.width / cost.cpu_gb_per_s) / 1e6
+    return cost.cpu_launch_us / 1e3 + max(arithmetic, work.elements * work.width / cost.cpu_gb_per_s) / 1e6
