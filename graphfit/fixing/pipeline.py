@@ -61,14 +61,14 @@ class Pipeline:
         self._path, self._reserved = path, reserved
         self._outcome = Outcome()
         self._keeps_rounding = False
-        self._emulator = Emulator()
         self._arithmetic = Arithmetic.of(request.profiles, cache(self._survey_samples))
         self._emulates = self._arithmetic.is_half and given.format == "onnx"
 
     def run(self, meanwhile: Callable[[], object]) -> Outcome:
         """`meanwhile` is called whenever there is only a child process to wait for."""
         model = load(self._source, self._request.shapes, self._name)
-        with Verifier(self._source, self._given, model, self._request) as self._verifier, self._emulator:
+        with Verifier(self._source, self._given, model, self._request) as self._verifier:
+            self._emulator = Emulator(self._verifier.runtime)
             self._verifier.meanwhile = meanwhile
             self._outcome.notes += self._verifier.warnings
             if not self._request.interface.preprocessing and any(map(_ranks_many, model.walk())):

@@ -15,6 +15,7 @@ from graphfit.fixing.request import Interface, Request
 from graphfit.formats import load
 from graphfit.graph import Model
 from graphfit.rewrite.editor import Editor
+from graphfit.runtimes import Toolchain
 from graphfit.validation import Comparison, Feed, Reference, interface_changes
 from graphfit.validation.feeds import CannotFeed, main_sizes, plan_feeds, trial_count
 from graphfit.validation.specs import input_specs
@@ -106,6 +107,11 @@ class Verifier:
         baseline = reference.baseline
         feeds = [feed.values for feed in baseline.feeds] if own is None else own
         return [Case(feed, want) for feed, want in zip(feeds, baseline.expected, strict=False) if want]
+
+    @property
+    def runtime(self) -> Toolchain:
+        """Free once `cases` or `original_samples` has returned."""
+        return (self._samples or self._made_up).reference.runtime
 
     def original_samples(self) -> list[Values]:
         return [feed.values for feed in self._samples.reference.baseline.feeds] if self._samples else []

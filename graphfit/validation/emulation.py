@@ -41,7 +41,7 @@ def ranks_values(model: Model) -> bool:
 
 
 class Emulator:
-    """Use it in a `with` block. The models that it is given must be as they were read, and ONNX."""
+    """Unless it is given a runtime, use it in a `with` block. It takes ONNX models as they were read."""
 
     def __init__(self, runtime: Toolchain | None = None) -> None:
         """`runtime` is ONNX Runtime on the CPU with its optimiser off, if one is open already."""
@@ -74,9 +74,8 @@ class Emulator:
             runtime = Toolchain(CPU_ADAPTERS["onnx"], AS_WRITTEN["onnx"], timeout=TRIAL_LIMIT_S)
             self._runtime = self._resources.enter_context(runtime)
         if model.path is None:
-            path = Path(self._resources.enter_context(TemporaryDirectory()), "model.onnx")
-            model.dialect.write(model, path)
-            model = load(path)
+            with TemporaryDirectory() as folder:
+                return self._run(load(model.dialect.write(model, Path(folder, "model.onnx"))[0]), copy, feeds)
         data = with_seeds(copy(model)) if depends_on_chance(model) else copy(model)
         run = self._runtime.run(data, feeds, place=False, weights_folder=home_of(model).parent)
         self.error = next((first_line(trial.error) for trial in run.trials if trial.error), self.error)

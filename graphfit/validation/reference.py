@@ -131,6 +131,11 @@ class Reference:
     def baseline(self) -> Baseline:
         return self._baseline.result()
 
+    @property
+    def runtime(self) -> Toolchain:
+        """The process that runs the original. Once the baseline is made, it is free for other models."""
+        return self._runtime
+
     def seeded(self, source: ModelSource) -> ModelSource:
         """The model with the same random numbers as the original gets."""
         return with_seeds(ModelFiles(source, self._format).data) if self._random else source
