@@ -184,6 +184,8 @@ class Pipeline:
         if fault := target.fault():
             outcome.verified, outcome.is_wrong = False, target.has_data
             outcome.notes.append(f"not verified: {fault}")
+        elif doubt := target.doubt():
+            outcome.notes.append(doubt)
 
     def _check(self, draft: Draft, steps: int) -> Comparison:
         report_progress("checking the result against the original")

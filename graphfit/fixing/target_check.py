@@ -148,6 +148,15 @@ class TargetCheck:
         why = cause or "it needs more digits than float16 has"
         return f"in float16 the outputs keep only {max(min(found), 0):.0f} dB on {inputs}: {why}"
 
+    def doubt(self) -> str | None:
+        """Why a low score that shows no fault does not clear the model either."""
+        assert self.latest is not None
+        if self.latest.over(self.usual) >= RIGHT_DB:
+            return None
+        if ranks_values(self.latest.model):
+            return "in float16 near ties are ranked differently; `validate --data` shows if that matters"
+        return "in float16 the outputs are far off on some made-up inputs; give --data to judge on real ones"
+
 
 def _size_of(case: Case) -> float:
     """Of its inputs. Those that take the outputs themselves beyond float16 are too large for this model."""
