@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -99,8 +100,9 @@ def _group_query_shapes(node: Node) -> list[Shape]:
     # A cache that has room for the new keys keeps its length.
     total, room = node.inputs[6].scalar(), _with_past(0, node.input(3))
     length = None if total is None or room is None else max(total, room)
-    is_plain = not node.input(12) and not node.attrs.get("sliding_window_cache")
-    return [(batch, count, heads * width), *[(batch, groups, length, width)] * (2 * is_plain)]
+    cache = (batch, groups, room if node.attrs.get("sliding_window_cache") else length, width)
+    is_quantized = node.input(12) is not None
+    return [(batch, count, heads * width), *([] if is_quantized else [cache, cache])]
 
 
 def _multi_head_shapes(node: Node) -> list[Shape]:
@@ -136,6 +138,13 @@ def _window_counts(node: Node, kernel: Sequence[int]) -> Iterator[int]:
             yield -(-size // strides[axis])
         else:
             yield 1 + (-(-room // strides[axis]) if attrs.get("ceil_mode") else room // strides[axis])
+
+
+def complete_comparison(node: Node) -> None:
+    """Before opset 16 these two are functions, for which ONNX gives a type and no shape."""
+    if node.op in ("GreaterOrEqual", "LessOrEqual") and all(tensor.is_static for tensor in node.inputs):
+        with suppress(ValueError):
+            node.output.shape = np.broadcast_shapes(*(tensor.dims for tensor in node.inputs))
 
 
 def check_sizes(node: Node) -> None:

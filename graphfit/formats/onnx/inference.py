@@ -14,7 +14,7 @@ from graphfit.errors import first_line
 from graphfit.formats.onnx import control_flow
 from graphfit.formats.onnx.errors import Invalid, Misfit
 from graphfit.formats.onnx.evaluation import SMALL_ELEMENTS, with_numpy, with_reference
-from graphfit.formats.onnx.extra_shapes import check_sizes, infer_without_schema
+from graphfit.formats.onnx.extra_shapes import check_sizes, complete_comparison, infer_without_schema
 from graphfit.formats.onnx.kernels import BOUNDED, KERNELS
 from graphfit.formats.onnx.schemas import Operator
 from graphfit.formats.onnx.state import Facts, OnnxState
@@ -77,6 +77,7 @@ def _infer(node: Node, dialect: OnnxState) -> None:
         infer_without_schema(node)
     elif not _infer_by_value(node):
         _infer_by_schema(node, known, dialect)
+        complete_comparison(node)
         check_sizes(node)
         _infer_constness(node, dialect)
 
