@@ -86,7 +86,7 @@ SPECIAL: dict[str, Costs] = {
     "Transpose": {"axis_order": 2.0},
     "com.microsoft.FusedMatMul": {"broadcasts_batch": 1.2, "alpha": 1.0, "transA": 1.0, "transB": 1.0},
     "com.microsoft.GroupQueryAttention": {"softcap": 1.0, "local_window_size": 1.0},
-    "com.microsoft.MatMulNBits": {"bits": 1.0, "block_size": 1.0, "N": 2.0},
+    "com.microsoft.MatMulNBits": {"bits": 1.0, "block_size": 1.0, "N": 2.0, "whole_blocks": 1.0},
 }
 for _name in ("QuantizeLinear", "DequantizeLinear"):
     SPECIAL[_name] = SPECIAL[f"com.microsoft.{_name}"] = {"input1.elements": 1.0}

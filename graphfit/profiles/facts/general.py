@@ -96,3 +96,9 @@ def omitted_attributes(node: Node) -> list[str]:
     """The attributes that an ONNX file leaves to their defaults."""
     written = getattr(node.source, "attribute", None)
     return [] if written is None else sorted(set(node.attrs) - {attribute.name for attribute in written})
+
+
+@fact
+def whole_blocks(node: Node) -> bool:
+    """Whether the depth of a MatMulNBits is a multiple of its block size."""
+    return bool(node.attrs.get("K", 0) % node.attrs.get("block_size", 1) == 0)

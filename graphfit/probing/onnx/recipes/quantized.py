@@ -108,10 +108,10 @@ def fused_integer_matmul(s: Sketch) -> Call:
 @recipe(MS + "MatMulNBits")
 def packed_matmul(s: Sketch) -> Call:
     bits, block = s.pick("bits", 4, 2, 8), s.pick("block_size", 32, 16, 64, 128)
-    depth, columns = 128, s.pick("columns", 32, 4)
-    leading, blocks = (1, 1, 3)[1 - s.pick("rank", 3, 2, 4) :], depth // block
+    depth, columns = s.pick("depth", 128, 136), s.pick("columns", 32, 4)
+    leading, blocks = (1, 1, 3)[1 - s.pick("rank", 3, 2, 4) :], -(-depth // block)
     weights = s.fixed(np.ones((columns, blocks, block * bits // 8)), "uint8")
-    scales = s.fixed(np.full((columns, blocks), 0.05), s.dtype)
+    scales = s.fixed(np.full(columns * blocks if s.flag("flat scales") else (columns, blocks), 0.05), s.dtype)
     zeros = (
         s.fixed(np.full((columns, -(-blocks * bits // 8)), 0x88), "uint8") if s.flag("has zeros") else None
     )
