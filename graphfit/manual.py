@@ -64,7 +64,15 @@ def rule_pages(extra: Sequence[StrPath | Rule] = ()) -> list[RulePage]:
         module = import_module(found.name)
         if hasattr(module, "RULE"):
             text = inspect.getdoc(module) or ""
-            pages.append(RulePage(module.RULE, text, Kind.INTERFACE.value, BOTH_FORMATS, module.FLAG))
+            pages.append(
+                RulePage(
+                    module.RULE,
+                    text,
+                    Kind.INTERFACE.value,
+                    getattr(module, "FORMATS", BOTH_FORMATS),
+                    module.FLAG,
+                )
+            )
     return sorted(pages, key=lambda page: page.name)
 
 

@@ -60,6 +60,17 @@ def command(
     split_tail: Annotated[
         bool, typer.Option("--split-tail", help="Cut the CPU's post-processing into a second model.")
     ] = False,
+    split_at: Annotated[
+        list[str] | None, typer.Option(metavar="TENSOR", help="Cut the model in two there. May be repeated.")
+    ] = None,
+    static_cache: Annotated[
+        int | None, typer.Option(metavar="LENGTH", help="Give a decoder a cache of this many tokens.")
+    ] = None,
+    prefill: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The tokens that its prefill model takes, or 0. Default: 32."),
+    ] = None,
+    tokens: options.Tokens = None,
     select: project_options.Select = None,
     ignore: project_options.Ignore = None,
     rules: project_options.RuleFiles = None,
@@ -109,6 +120,10 @@ def command(
                 input_layout=input_layout,
                 output_layout=output_layout,
                 split_tail=split_tail,
+                split_at=split_at or (),
+                static_cache=static_cache,
+                prefill=prefill,
+                tokens=tokens,
                 select=select or (),
                 ignore=ignore or (),
                 rules=rules or (),

@@ -39,3 +39,7 @@ TaskName = Annotated[
 MinScore = Annotated[
     float | None, typer.Option(help="The least of the task's figure. Default: 0.90 to 0.99, by the task.")
 ]
+Tokens = Annotated[
+    str | None,
+    typer.Option(metavar="IDS|FILE", help="Token ids to try a decoder on: 1,504,17, or a text or .npy file."),
+]

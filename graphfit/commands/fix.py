@@ -6,13 +6,17 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphfit.decoding.prompt import Tokens, read_tokens
 from graphfit.errors import InputError
 from graphfit.files import StrPath
+from graphfit.fixing.chain import Chain
 from graphfit.fixing.files import Destination, fix_file
 from graphfit.fixing.interface.layout import PERMUTATION
+from graphfit.fixing.parts import Division, fix_in_parts
 from graphfit.fixing.request import DEFAULT_MAX_ERROR, Interface, Request
 from graphfit.fixing.result import FixResult, Verdicts
 from graphfit.formats import ModelSource
@@ -50,6 +54,10 @@ def fix(
     input_layout: str | None = None,
     output_layout: str | None = None,
     split_tail: bool = False,
+    split_at: str | Sequence[str] = (),
+    static_cache: int | None = None,
+    prefill: int | None = None,
+    tokens: Tokens = None,
     select: Sequence[str] = (),
     ignore: Sequence[str] = (),
     rules: Sequence[StrPath | Rule] = (),
@@ -100,11 +108,14 @@ def fix(
             data=data,
             frames=frames,
             allow_unverified=unverified,
+            tokens=read_tokens(tokens),
         )
 
     place = Path(os.path.realpath(file.name)) if in_place and os.path.islink(file.name) else file.path
     path = place if in_place else None if output is None else Path(output)
-    result = fix_file(job, make_request, Destination(path, in_place, dry_run), picture)
+    division = _division([split_at] if isinstance(split_at, str) else split_at, static_cache, prefill)
+    work = partial(fix_in_parts, division) if division else fix_file
+    result = work(job, make_request, Destination(path, in_place, dry_run), picture)
     if is_held_back:
         note = "--in-place leaves out the configuration's `preprocessing`; build it in with -o OUT"
         result = replace(result, notes=(*result.notes, note))
@@ -112,6 +123,18 @@ def fix(
         verdicts = (_against(accepted, each, is_moved=output is not None) for each in result.verdicts)
         result = replace(result, verdicts=tuple(verdicts))
     return result
+
+
+def _division(places: Sequence[str], cache_length: int | None, prefill: int | None) -> Division | None:
+    if cache_length is None:
+        if prefill is not None:
+            raise InputError("--prefill needs --static-cache LENGTH")
+        return Chain(places) if places else None
+    if places:
+        raise InputError("give --static-cache first, and then --split-at on each model that it writes")
+    from graphfit.fixing.decoder_pair import DecoderPair
+
+    return DecoderPair(cache_length, prefill)
 
 
 def _baseline(given: StrPath | None, job: Job) -> Baseline | None:

@@ -11,6 +11,7 @@ from typing import Any
 from graphfit.errors import InputError
 from graphfit.files import check_destination
 from graphfit.fixing.draft import Applied
+from graphfit.fixing.generation_check import refuse_idle_tokens, with_generation
 from graphfit.fixing.pipeline import Outcome, Pipeline
 from graphfit.fixing.request import Request
 from graphfit.fixing.result import FixResult, Verdicts
@@ -53,6 +54,7 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
         verdicts: list[Verdicts] = []
         for index, (source, model) in enumerate(models):
             request = make_request(model)
+            refuse_idle_tokens(model, request)
             place = folder / f"member{index}.tflite" if file.is_bundle else path
             given = source if isinstance(source, bytes) else file.path or file.contents()
             before = cache(partial(_lint, model, request, job, picture))
@@ -65,7 +67,9 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
         files = _bundled(job, models, outcomes, path) if file.is_bundle else outcomes[0].files
         sizes = [sum(each.stat().st_size for each in paths) for paths in (inputs, files)]
         result = _summary(outcomes, verdicts, sizes[0] or len(file.contents()), sizes[1])
-        if destination.dry_run or (destination.in_place and not result.applied):
+        result = with_generation(result, given, model, request, outcome.model)
+        is_withdrawn = result.withheld and result.generation is not None
+        if destination.dry_run or is_withdrawn or (destination.in_place and not result.applied):
             return result
         if output is None:
             return _in_memory(result, job, files, path)

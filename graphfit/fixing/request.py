@@ -38,3 +38,5 @@ class Request:
     data: StrPath | None = None
     frames: FrameSettings | None = None
     allow_unverified: bool = False
+    tokens: Sequence[int] | None = None
+    checks_generation: bool = True

@@ -1,6 +1,6 @@
 """What `fix` returns."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from graphfit.fixing.pipeline import LeftOut
 from graphfit.linting.result import SCHEMA, LintResult
 from graphfit.numerics.arithmetic import Assumption
 from graphfit.validation import OutputError
+from graphfit.validation.generation import Generation
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class FixResult:
     # The worst output's signal-to-noise ratio in the targets' float16, estimated on the CPU.
     target_db: float | None = None
     wrong_on_target: bool = False  # In that arithmetic and on the user's data, and no rule cured it.
+    generation: Generation | None = None  # For a decoder: the check over many tokens.
 
     @property
     def before(self) -> LintResult:
@@ -55,6 +57,10 @@ class FixResult:
         has_fault = self.withheld or self.wrong_on_target or any(entry.is_fault for entry in self.left_out)
         return not has_fault and all(each.after.fits for each in self.verdicts)
 
+    def withdrawn(self, reason: str) -> "FixResult":
+        notes = (*self.notes, f"nothing was written: {reason}")
+        return replace(self, notes=notes, applied=(), interface=(), verified=False, withheld=True)
+
     def to_dict(self) -> dict[str, Any]:
         verdicts = [{"before": v.before.to_dict(), "after": v.after.to_dict()} for v in self.verdicts]
         return {
@@ -64,6 +70,7 @@ class FixResult:
             "verified": self.verified,
             "assumes": [asdict(each) for each in self.assumes],
             "target_db": self.target_db,
+            "generation": self.generation and self.generation.to_dict(),
             "errors": [error.to_dict() for error in self.errors],
             "left_out": [asdict(entry) for entry in self.left_out],
             "interface": list(self.interface),

@@ -66,10 +66,10 @@ def open_names(inputs: Iterable[Tensor]) -> list[str]:
 
 
 def how_to_size(inputs: Iterable[Tensor]) -> str:
-    """The flags that would make these inputs static, with N and ? for what the user must choose."""
+    """The flags that would make these inputs static, with ? for what the user must choose."""
     dynamic = [tensor for tensor in inputs if not tensor.is_static]
     unnamed = [t for t in dynamic if t.shape is None or "" in open_axes(t).values()]
-    flags = [f"--dim {_quoted(name)}=N" for name in open_names(t for t in dynamic if t not in unnamed)]
+    flags = [f"--dim {_quoted(name)}=?" for name in open_names(t for t in dynamic if t not in unnamed)]
     by_shape: dict[str, list[str]] = {}
     for tensor in unnamed:
         sizes = "x".join("?" if size is None else str(size) for size in tensor.shape or [None])

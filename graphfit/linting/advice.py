@@ -1,5 +1,6 @@
 """What a user can change in the source model where no rule helps."""
 
+from graphfit.linting.split_place import split_advice
 from graphfit.simulate.blockers import Blocker
 
 POST_PROCESSING = "keep it out of the exported graph, or cut it off with `fix --split-tail`"
@@ -28,6 +29,8 @@ def advice_for(blocker: Blocker) -> str | None:
     refusal = blocker.refusal
     if refusal.fact == "partition":
         return None  # It follows from the other causes.
+    if refusal.is_dynamic_shape and (place := split_advice(blocker.nodes)):
+        return place
     if known := next((BY_OPERATOR[op] for op in blocker.ops if op in BY_OPERATOR), None):
         return known
     if refusal.is_dynamic_shape:

@@ -29,10 +29,10 @@ class Arrays:
 Reader = Callable[[], Sequence[Frame | Arrays]]
 
 
-def readers(path: Path, settings: FrameSettings) -> list[Reader]:
+def readers(path: Path, settings: FrameSettings, flag: str = "--data") -> list[Reader]:
     """One for each file, in the order of their names."""
     if not path.exists():
-        raise InputError(f"--data {path}: no such file or folder")
+        raise InputError(f"{flag} {path}: no such file or folder")
     files = [path]
     if path.is_dir():
         visible = (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from graphfit.fixing.result import FixResult, Verdicts
 from graphfit.fixing.target_check import FAULTLESS_DB
+from graphfit.linting.result import LintResult
 from graphfit.report import lint, phrases
 from graphfit.report.terminal import Terminal, printable
 from graphfit.rewrite.rule import Kind
@@ -12,7 +13,7 @@ MOST_NAMED = 3
 
 
 def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
-    lines = [line for verdicts in result.verdicts for line in _before_and_after(verdicts, terminal)]
+    lines = list(_before_and_after(result.verdicts, terminal))
     if result.applied:
         rows = [[printable(each.rule), f"{each.count:,}", each.kind.value] for each in result.applied]
         lines += ["", *terminal.table([["applied", "count", "kind"], *rows], 2), ""]
@@ -31,18 +32,35 @@ def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
     lines += [terminal.labelled(terminal.paint(label, style), text) for label, style, text in notices]
     for verdicts in result.verdicts:
         if remaining := list(lint.findings(verdicts.after, terminal, verbose)):
-            lines += [terminal.paint(f"What remains on {verdicts.after.target}:", "dim"), *remaining, ""]
+            is_part = len(_by_original(result.verdicts)) < len(result.verdicts)
+            where = f"in {verdicts.after.model} " * is_part + f"on {verdicts.after.target}"
+            lines += [terminal.paint(f"What remains {where}:", "dim"), *remaining, ""]
     if result.applied and result.verified:
         lines.append(terminal.labelled(terminal.paint("Verified", "good"), _evidence(result)))
+        if result.generation and not result.generation.problem:
+            lines.append(terminal.labelled(terminal.paint("Verified", "good"), f"{result.generation}."))
     return "\n".join([*lines, printable(_ending(result))])
 
 
-def _before_and_after(verdicts: Verdicts, terminal: Terminal) -> Iterator[str]:
-    yield f"{terminal.paint(verdicts.before.model, 'bold')} on {printable(verdicts.before.target)}"
-    for label, result in (("before", verdicts.before), ("after ", verdicts.after)):
-        state = terminal.paint(phrases.state(result), "good" if result.fits else "error")
-        crossing = f"; {phrases.size(result.crossing_bytes)} cross"
-        yield f"  {label}  {state}{crossing if result.crossing_bytes and result.loads else ''}"
+def _before_and_after(verdicts: Sequence[Verdicts], terminal: Terminal) -> Iterator[str]:
+    def state(result: LintResult) -> str:
+        crossing = (
+            f"; {phrases.size(result.crossing_bytes)} cross" if result.crossing_bytes and result.loads else ""
+        )
+        return terminal.paint(phrases.state(result), "good" if result.fits else "error") + crossing
+
+    for (model, target), parts in _by_original(verdicts).items():
+        yield f"{terminal.paint(model, 'bold')} on {printable(target)}"
+        yield f"  before  {state(parts[0].before)}"
+        for part in parts:
+            yield f"  after   {state(part.after)}" + f" ({printable(part.after.model)})" * (len(parts) > 1)
+
+
+def _by_original(verdicts: Sequence[Verdicts]) -> dict[tuple[str, str], list[Verdicts]]:
+    groups: dict[tuple[str, str], list[Verdicts]] = {}
+    for each in verdicts:
+        groups.setdefault((each.before.model, each.before.target), []).append(each)
+    return groups
 
 
 def _assumptions(result: FixResult, most: int | None) -> Iterator[str]:

@@ -17,6 +17,8 @@ def render_validation(result: ValidateResult) -> str:
             f"They first part at layer {parting.layer} ({parting.op}; tensor {parting.tensor}: {figures})."
         )
     blocks += _placement(result) + _outputs(result)
+    if runs := [f"{where}: {each}" for where, each in result.generation.items() if not each.problem]:
+        blocks += [Heading("Over many tokens"), Bullets(runs)]
     if result.warnings:
         blocks += [Heading("Warnings"), Bullets(result.warnings)]
     if result.versions:

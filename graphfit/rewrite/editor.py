@@ -70,7 +70,7 @@ class Editor:
             node.order = near.order if near else -1
             added += [node, *node.nested()]
         for node in added:
-            node.name = self.fresh_name(stem, node.op_type)
+            node.name, node.made_for = self.fresh_name(stem, node.op_type), near
             inner_inputs = (tensor for graph in node.subgraphs.values() for tensor in graph.inputs)
             for tensor in (*node.inputs, *node.outputs, *inner_inputs):
                 if tensor.name == NEW:

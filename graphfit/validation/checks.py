@@ -17,6 +17,7 @@ from graphfit.runtimes.worker.wire import SIGNATURE
 from graphfit.validation.compiled import build_warnings, compiled_nodes
 from graphfit.validation.diagnosis import diagnose
 from graphfit.validation.gate import DEFAULT_TARGET_ERROR, Thresholds
+from graphfit.validation.generation import FEWEST_ANSWERS
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.layers import first_parting
 from graphfit.validation.pairing import Pair
@@ -29,6 +30,7 @@ from graphfit.validation.target_run import TargetRun, output_shortfalls, run_on_
 
 #: An emulator may take a minute for each.
 EMULATED_SAMPLES = 2
+EMULATED_TOKENS = 4
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,16 @@ def validate_pair(pair: Pair, request: Request, thresholds: Thresholds, lossy: b
         validation.predict(profile)
         validation.check_interface()
         validation.check_on_cpu()
+        if result.cpu and result.cpu.status != "broken":
+            validation.check_generation()
         try:
             runtime = runtime_of(profile, device, request.delegate, request.options)
             with runtime.open(device, request.timeout) as toolchain:
                 validation.check_on_target(toolchain, profile, request)
+                if result.fixed.comparison and result.passed and toolchain.name not in CPU_ADAPTERS.values():
+                    validation.check_generation(
+                        toolchain, request.samples or (EMULATED_TOKENS if result.emulator else None)
+                    )
         except MissingToolchainError as error:
             # Whoever names a device, a delegate or --strict is asking for proof, and has not got it.
             wants_proof = request.strict or request.delegate or device.kind != "local" or result.cpu is None
@@ -126,6 +134,20 @@ class Validation:
             result.failures += faults
             if faults:
                 self._find_parting()
+
+    def check_generation(self, target: Toolchain | None = None, most: int | None = None) -> None:
+        generator, result, where = self.pair.generator, self.result, "target" if target else "cpu"
+        if generator is None:
+            return
+        with working_on("Generating tokens"):
+            found = generator.compare(generator.forms[-1:] if target else generator.forms, target, most)
+        result.generation[where] = found
+        is_exact = result.exact and target is None and not is_quantized(self.pair.fixed)
+        answers = result.thresholds.min_score or result.thresholds.min_top1 or FEWEST_ANSWERS
+        if fault := found.fault(min_answers=None if is_exact else answers):
+            result.failures.append(f"on {result.target if target else 'the CPU'}, {fault}")
+        elif found.problem:
+            result.warnings.append(found.problem)
 
     def _find_parting(self) -> None:
         pair, result = self.pair, self.result

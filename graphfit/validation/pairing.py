@@ -16,6 +16,7 @@ from graphfit.preprocessing.image_input import image_inputs
 from graphfit.runtimes.placement import Values
 from graphfit.shapes import ShapeArguments
 from graphfit.validation.feeds import CannotFeed, Feed, main_sizes, plan_feeds, trial_count, typical_feeds
+from graphfit.validation.generation import Generator
 from graphfit.validation.interface import interface_changes
 from graphfit.validation.metrics import dequantized
 from graphfit.validation.rubric import TaskChoice
@@ -39,6 +40,7 @@ class Pair:
     feeds: tuple[list[Feed], list[Values]] | None = None
     has_real_data: bool = False
     task: TaskChoice | None = None
+    generator: Generator | None = None  # For a decoder.
     warnings: list[str] = field(default_factory=list)
     #: The original without the inputs that `fix --pin` took away, and what puts them back in a feed.
     pinned: Model | None = None

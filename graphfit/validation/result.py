@@ -5,6 +5,7 @@ from typing import Any
 
 from graphfit.validation.diagnosis import Diagnosis
 from graphfit.validation.gate import Thresholds
+from graphfit.validation.generation import Generation
 from graphfit.validation.layers import Parting
 from graphfit.validation.reference import Comparison
 from graphfit.validation.target_run import TargetRun
@@ -35,6 +36,8 @@ class ValidateResult:
     members: list["ValidateResult"] = field(default_factory=list)
     #: Where and why the fixed model goes wrong on the target, if it does.
     diagnosis: Diagnosis | None = None
+    #: A decoder over many tokens, by where it ran: "cpu" or "target".
+    generation: dict[str, Generation] = field(default_factory=dict)
 
     @staticmethod
     def of_bundle(members: list["ValidateResult"]) -> "ValidateResult":
@@ -58,6 +61,7 @@ class ValidateResult:
             "cpu_comparison": self.cpu and self.cpu.to_dict(),
             "first_divergence": self.first_divergence and asdict(self.first_divergence),
             "diagnosis": self.diagnosis and asdict(self.diagnosis),
+            "generation": {where: each.to_dict() for where, each in self.generation.items()},
             "original": self.original.to_dict(),
             "fixed": self.fixed.to_dict(),
             "versions": self.versions,

@@ -67,7 +67,7 @@ def test_a_size_may_share_its_name_with_an_input():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--dim", "Batch=1"], "(it takes --dim batch=N --dim past=N); did you mean 'batch'?"),
+        (["--dim", "Batch=1"], "(it takes --dim batch=? --dim past=?); did you mean 'batch'?"),
         (["--dim", "batch"], "write NAME=SIZE"),
         (["--dim", "batch=1x3"], "one whole number"),
         (["--dim", "batch=1", "--dim", "batch=2"], "already has another size"),
@@ -84,7 +84,7 @@ def test_mistakes(tmp_path, flags, message):
 
 def test_the_finding_lists_sizes_and_not_inputs():
     (finding,) = [f for f in graphfit.lint(cached(30), "qnn-htp").results[0].findings if f.code == "GF203"]
-    assert finding.message.endswith("set the sizes with --dim batch=N --dim past=N")
+    assert finding.message.endswith("set the sizes with --dim batch=? --dim past=?")
 
 
 def test_the_configuration_may_name_sizes_that_a_model_lacks(tmp_path):

@@ -81,3 +81,10 @@ def test_the_older_exporter():
         node.ClearField("metadata_props")
         node.doc_string = "/v/site-packages/torch/nn/functional.py(2465): mish\n/p/net.py(16): forward\n"
     assert source_of("Acos", model) == "/p/net.py:16"
+
+
+def test_rewritten_nodes_keep_their_origin():
+    before = exported()
+    after = graphfit.fix(before, "qnn-htp").model
+    assert len(after.graph.node) > len(before.graph.node)
+    assert all(any(note.key == TRACE for note in node.metadata_props) for node in after.graph.node)

@@ -33,7 +33,7 @@ CASES = {
         "Tanh input0.rank is 4",
         (chain("Relu Tanh"), "[[ops.Tanh.limits]]\nfacts = ['input0.rank']\nmax = 3"),
     ),
-    "GF203": ((chain("Relu Abs", "N,4"), STATIC), "t0=?x4", (chain("Relu Abs", "N,4"), "")),
+    "GF203": ((chain("Relu Abs", "N,4"), STATIC), "--dim N=?", (chain("Relu Abs", "N,4"), "")),
     "GF204": ((chain("Relu"), "opset.max = 15"), "opset is 17", (chain("Relu"), "opset.max = 17")),
     "GF205": ((chain("Sinh"), ""), "nothing runs on chip", (chain("Sinh Relu"), "")),
     "GF206": (

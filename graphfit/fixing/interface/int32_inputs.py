@@ -8,8 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graphfit.fixing.interface.boundary import InterfaceChange, converting, swap_input
+from graphfit.fixing.interface.boundary import InterfaceChange, converting
 from graphfit.graph import Tensor
+from graphfit.rewrite.boundary import swap_input
 from graphfit.rewrite.builder import Builder
 from graphfit.rewrite.editor import Editor
 

@@ -13,8 +13,9 @@ from functools import partial
 import numpy as np
 
 from graphfit.errors import InputError
-from graphfit.fixing.interface.boundary import InterfaceChange, converting, swap_input, swap_output
+from graphfit.fixing.interface.boundary import InterfaceChange, converting
 from graphfit.graph import Node, Tensor
+from graphfit.rewrite.boundary import swap_input, swap_output
 from graphfit.rewrite.editor import Editor
 
 RULE = "change-layout"

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from graphfit.errors import InputError
-from graphfit.fixing.interface.boundary import Bridge, InterfaceChange, converting, swap_input
+from graphfit.fixing.interface.boundary import InterfaceChange, converting
 from graphfit.graph import Node, Tensor
 from graphfit.preprocessing.contract import CHANNELS, RAW, Contract, Normalization, scale_warnings
 from graphfit.preprocessing.discovery import (
@@ -32,6 +32,7 @@ from graphfit.preprocessing.integer_front import Steps, input_steps, integer_fro
 from graphfit.preprocessing.settings import Preprocessing
 from graphfit.preprocessing.write_back import Sidecars, record
 from graphfit.rewrite.attempt import attempt
+from graphfit.rewrite.boundary import Bridge, swap_input
 from graphfit.rewrite.editor import Editor
 from graphfit.rulebook.preprocessing.channel_selection import fold_channel_order_into_conv
 from graphfit.shapes import format_shape

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from graphfit.graph import Graph, Node, Tensor
+from graphfit.rewrite.boundary import set_outputs
 from graphfit.rewrite.editor import Editor
 
 RULE = "split-tail"
@@ -25,7 +26,7 @@ class Cut:
 
 def find_cut(graph: Graph, on_cpu: Collection[Node]) -> Cut | None:
     """None if there is no CPU work after the accelerator's, or no accelerator work before it."""
-    working = [node for node in graph.nodes if not node.is_constant and not _unpacks_weight(node)]
+    working = working_nodes(graph)
     cpu = {node for node in working if node in on_cpu or any(n in on_cpu for n in node.nested())}
     after_accelerator: set[Node | None] = set()
     tail: set[Node | None] = set()
@@ -42,10 +43,20 @@ def find_cut(graph: Graph, on_cpu: Collection[Node]) -> Cut | None:
             tail.add(node)
         if node not in tail:
             read_by_first.update(node.reads())
+    return cut_before(graph, tail)
+
+
+def cut_before(graph: Graph, tail: Collection[Node | None]) -> Cut | None:
+    working = working_nodes(graph)
     first = {node for node in working if node not in tail}
     wanted = [tensor for node in working if node in tail for tensor in node.reads()] + graph.outputs
     tensors = [tensor for tensor in dict.fromkeys(wanted) if tensor.producer in first]
     return Cut({node: None for node in working if node in tail}, tensors) if tail and tensors else None
+
+
+def working_nodes(graph: Graph) -> list[Node]:
+    """Without those that only make constants, which each part does for itself."""
+    return [node for node in graph.nodes if not node.is_constant and not _unpacks_weight(node)]
 
 
 def _unpacks_weight(node: Node) -> bool:
@@ -53,14 +64,8 @@ def _unpacks_weight(node: Node) -> bool:
 
 
 def keep_first_part(editor: Editor, cut: Cut) -> None:
-    graph, change = editor.model.graph, editor.journal.set
-    outputs = graph.outputs
-    for tensor in outputs:
-        change(tensor, "is_output", False)
-    for tensor in cut.tensors:
-        change(tensor, "is_output", True)
-    change(graph, "outputs", cut.tensors)
-    editor.sweep([*outputs, *(output for node in cut.tail for output in node.outputs)])
+    set_outputs(editor, cut.tensors)
+    editor.sweep(output for node in cut.tail for output in node.outputs)
 
 
 def keep_tail(editor: Editor, cut: Cut) -> None:

@@ -34,13 +34,13 @@ class Storage:
         if array.nbytes <= LARGE_BYTES or array.dtype.kind not in "fiub" or array.dtype.isbuiltin != 1:
             return numpy_helper.from_array(array)
         proto = TensorProto(data_type=onnx_type(array.dtype), dims=array.shape)
-        _point(proto, NEW_LOCATION, len(self._arrays))
+        point(proto, NEW_LOCATION, len(self._arrays))
         self._arrays.append(array)
         return proto
 
     def save(self, model: ModelProto, path: Path, reserved_names: Collection[str]) -> list[Path]:
         """Weights go to a data file if the original had one, or if they are too large for one file."""
-        tensors = [tensor for tensor in _tensors(model) if is_elsewhere(tensor)]
+        tensors = [tensor for tensor in all_tensors(model) if is_elsewhere(tensor)]
         written = [path]
         too_large = sum(map(stored_bytes, tensors)) > LARGEST_SINGLE_FILE
         outside = too_large or bool(self._weights.files)
@@ -65,7 +65,7 @@ class Storage:
                     file.write(bytes(-file.tell() % ALIGNMENT))
                 offset = file.tell()
                 file.writelines(self._chunks(tensor))
-                _point(tensor, path.name, offset)
+                point(tensor, path.name, offset)
 
     def _chunks(self, tensor: TensorProto) -> Iterable[memoryview]:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -78,20 +78,20 @@ def pointing_into(model: ModelProto, file_name: str) -> ModelProto:
     """A copy of a model as it was read, which a runtime can load: the model's own file is its data file."""
     copy = ModelProto()
     copy.CopyFrom(model)
-    for entry in (entry for tensor in _tensors(copy) for entry in tensor.external_data):
+    for entry in (entry for tensor in all_tensors(copy) for entry in tensor.external_data):
         if entry.value == SELF_LOCATION:
             entry.value = file_name
     return copy
 
 
-def _point(tensor: TensorProto, location: str, offset: int) -> None:
+def point(tensor: TensorProto, location: str, offset: int) -> None:
     tensor.data_location = TensorProto.EXTERNAL
     del tensor.external_data[:]
     for key, value in (("location", location), ("offset", offset), ("length", stored_bytes(tensor))):
         tensor.external_data.add(key=key, value=str(value))
 
 
-def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from _graph_tensors(model.graph)
     for function in model.functions:
         yield from _node_tensors(function.node)

@@ -120,6 +120,8 @@ def unfuse_group_attention(node: Node, build: Builder) -> Proposal:
     total = node.inputs[TOTAL_LENGTH].scalar()
     if total is None:
         return Skip("its total length is not constant")
+    if node.attrs.get("sliding_window_cache"):
+        return Skip("it evicts keys from its cache; --static-cache converts it")
     pasts = [Term(build, tensor) for tensor in node.inputs[PAST_KEY : PAST_VALUE + 1] if tensor]
     length = max(total, pasts[0].dims[2] if pasts else 0)
     last = Term.of(node, build, LAST_PLACE).reshape([batch, 1])
@@ -149,8 +151,8 @@ def unfuse_group_attention(node: Node, build: Builder) -> Proposal:
 def group_heads(node: Node, build: Builder, positions: Term) -> list[Term]:
     """A GroupQueryAttention's query, new keys and new values: by head, and rotated to `positions`."""
     settings = node.attrs
-    if any(node.inputs[SINK + 1 :]) or settings.get("sliding_window_cache"):
-        raise Unknown("it quantises, normalises or evicts its keys, or has padded queries")
+    if any(node.inputs[SINK + 1 :]):
+        raise Unknown("it quantises or normalises its keys, or has padded queries")
     counts = [settings["num_heads"], settings["kv_num_heads"], settings["kv_num_heads"]]
     parts = [Term(build, tensor) for tensor in node.inputs[:3] if tensor]
     if len(parts) == 1:
