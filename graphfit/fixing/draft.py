@@ -1,22 +1,22 @@
 """A model on its way to being fixed: its interface changed as asked, and then searched."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphfit.fixing.interface import split_tail
 from graphfit.fixing.interface.requested import change_interface
-from graphfit.fixing.repair import Repair
+from graphfit.fixing.repair import NORM_CURES, Repair
 from graphfit.fixing.request import Request
 from graphfit.graph import Model, Unknown
-from graphfit.numerics.arithmetic import Arithmetic
+from graphfit.numerics.arithmetic import Arithmetic, Seen
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.search import Search
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
-from graphfit.simulate.hazards import hazards_on
+from graphfit.simulate.hazards import Hazard, hazards_on
 
 # Above this share of the MACs, what was split off is more than post-processing.
 HEAVY_TAIL = 0.1
@@ -43,15 +43,28 @@ class Draft:
         self.interface = change_interface(self.editor, request)
         self.changes = self.interface.changes
         self.rules = [rule for rule in request.rules if rule.name not in left_out]
-        self.search = Search(self.editor, request.profiles, self.rules)
-        self.search.mover.keeps_rounding = keeps_rounding
-        self.search.run()
-        self.steps: list[Step] = list(self.search.steps)
-        self._splits_tail = request.interface.split_tail
-        self.repair = Repair(self.editor, self.rules, self.search.ledger.accepts, self.steps)
-        self.repair.cure(
-            [found for each in self.search.standing.simulations for found in hazards_on(each, {})]
-        )
+        self._profiles, self._keeps_rounding = request.profiles, keeps_rounding
+        self._splits_tail, self._start = request.interface.split_tail, self.editor.journal.position
+        self.steps: list[Step] = []
+        self.search = self._searched()
+        self.cure([found for each in self.search.standing.simulations for found in hazards_on(each, {})])
+
+    def _searched(self) -> Search:
+        search = Search(self.editor, self._profiles, self.rules)
+        search.mover.keeps_rounding = self._keeps_rounding
+        search.run()
+        self.steps += search.steps
+        return search
+
+    def cure(self, hazards: Sequence[Hazard], seen: Seen | None = None, is_made_up: bool = False) -> bool:
+        """Whether anything changed. `seen` is of the model as it now stands."""
+        repair = Repair(self.editor, self.rules, self.search.ledger.accepts)
+        repair.cure(hazards, seen, is_made_up)
+        self.steps += repair.steps
+        # The new nodes may merge with old ones, or be refused. Those of a norm's cures do neither.
+        if any(step.rule.name not in NORM_CURES for step in repair.steps):
+            self.search = self._searched()
+        return bool(repair.steps)
 
     def find_cut(self) -> split_tail.Cut | None:
         on_cpu = self.search.standing.on_cpu
@@ -69,7 +82,7 @@ class Draft:
 
     def go_to(self, steps: int) -> None:
         """Make the model what it was after that many steps."""
-        self.editor.journal.seek(self.steps[steps - 1].position if steps else self.search.start)
+        self.editor.journal.seek(self.steps[steps - 1].position if steps else self._start)
 
     def keep(self, steps: int) -> None:
         """Give up the steps after that many."""

@@ -18,31 +18,25 @@ NEAR_OVERFLOW = FLOAT16_MAX / 256
 
 
 class Repair:
-    def __init__(
-        self, editor: Editor, rules: Sequence[Rule], accepts: Callable[[Node], bool], steps: list[Step]
-    ) -> None:
-        """Each cure that is made is added to `steps`."""
-        self._editor, self._accepts, self._steps = editor, accepts, steps
+    def __init__(self, editor: Editor, rules: Sequence[Rule], accepts: Callable[[Node], bool]) -> None:
+        self._editor, self._accepts = editor, accepts
+        self.steps: list[Step] = []
         dialect = editor.model.dialect
         self._rules = {
             r.name: r for r in rules if dialect.format in r.formats and r.min_opset <= dialect.opset
         }
 
-    def cure(self, hazards: Sequence[Hazard], seen: Seen | None = None, is_made_up: bool = False) -> bool:
-        """Whether anything changed. `seen` is of the model as it now stands.
-
-        Norms come first and alone: their cures hold for all values, and may leave nothing else to do.
-        """
+    def cure(self, hazards: Sequence[Hazard], seen: Seen | None, is_made_up: bool) -> None:
+        """Norms come first and alone: their cures hold for all values, and may leave nothing else to do."""
         if not hazards:
-            return False
+            return
         editor, arithmetic = self._editor, self._editor.arithmetic
         graph = editor.model.graph
         tensors = {tensor.name: tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs)}
         if seen and self._cure_norms(
             [tensors[each.tensor] for each in hazards if each.tensor in tensors], seen
         ):
-            return True
-        count = len(self._steps)
+            return
         editor.arithmetic = replace(arithmetic, seen=lambda: seen) if seen else arithmetic
         for hazard in hazards:
             for rule, node in _candidates(hazard, tensors, seen or {}):
@@ -50,10 +44,9 @@ class Repair:
                     if is_made_up and rule == SCALING:
                         made = Assumption(rule, hazard.tensor, f"|x| <= {2 * hazard.peak:.3g}")
                         editor.journal.set(editor, "assumptions", (*editor.assumptions, made))
-                        self._steps[-1] = replace(self._steps[-1], position=editor.journal.position)
+                        self.steps[-1] = replace(self.steps[-1], position=editor.journal.position)
                     break
         editor.arithmetic = arithmetic
-        return len(self._steps) > count
 
     def _cure_norms(self, unfit: Sequence[Tensor], seen: Seen) -> bool:
         near = (node for tensor in unfit for node in (tensor.producer, *tensor.consumers))
@@ -77,7 +70,7 @@ class Repair:
         if rule.roots and not all(map(self._accepts, change.added)):
             journal.seek(start)  # A fusion that the target refuses. A later cure needs no fallback.
             return False
-        self._steps.append(Step(rule, node.name, journal.position))
+        self.steps.append(Step(rule, node.name, journal.position))
         return True
 
 

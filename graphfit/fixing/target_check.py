@@ -83,7 +83,7 @@ class TargetCheck:
             self.hazards, seen = self.survey(score, self.usual)
             self._unmended = self._unmended or (len(draft.steps), decibels)
             self._rounds += 1
-            if self._rounds <= MOST_REPAIRS and draft.repair.cure(self.hazards, seen, not self.has_data):
+            if self._rounds <= MOST_REPAIRS and draft.cure(self.hazards, seen, not self.has_data):
                 return True
         steps, before = self._unmended or (len(draft.steps), decibels)
         if steps == len(draft.steps) or decibels >= before + LEAST_GAIN_DB:

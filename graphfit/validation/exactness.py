@@ -10,6 +10,8 @@ from graphfit.validation.metrics import leaves, structure_fault
 #: Each value may be off by this share of itself, and by a tenth of this share of the output's peak.
 #: Every other type, quantised ones included, must match bit for bit.
 ROUNDING = {"float16": 2e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-9}
+#: Ten times the least normal float32, below which many kernels give 0.
+AS_GOOD_AS_ZERO = 1e-37
 
 
 def difference(want: Any, got: Any) -> str | None:
@@ -28,7 +30,9 @@ def _array_difference(old: Array, new: Array) -> str | None:
     if share := ROUNDING.get(old.dtype.name):
         peak = float(np.abs(old[np.isfinite(old)]).max(initial=0))
         want, got = want.astype(np.float64), got.astype(np.float64)
-        beyond = ~np.isclose(got, want, rtol=share, atol=share * peak / 10, equal_nan=True)
+        beyond = ~np.isclose(
+            got, want, rtol=share, atol=max(share * peak / 10, AS_GOOD_AS_ZERO), equal_nan=True
+        )
         want, got = want[beyond], got[beyond]
     if not want.size:
         return None

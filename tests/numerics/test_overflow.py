@@ -82,7 +82,7 @@ def test_the_cure_holds_on_the_emulator(htp, cured):
 
 
 def test_a_model_that_fits_is_left_alone():
-    result = graphfit.fix(rms_norm(), "qnn-htp", config=False)
+    result = graphfit.fix(rms_norm(3), "qnn-htp", config=False)
     assert not result.applied and result.verified and 50 < result.target_db < 90
 
 
@@ -112,7 +112,7 @@ def test_a_rule_that_is_worse_in_float16_is_left_out():
     options = {"rules": [through_large_numbers], "select": ["through-large-numbers"], "config": False}
     result = graphfit.fix(original, "qnn-htp", **options)
     (entry,) = result.left_out
-    assert not result.applied and not entry.is_fault and "Div is wrong above 16384" in entry.reason
+    assert not result.applied and not entry.is_fault and "beyond float16" in entry.reason
 
 
 def test_a_rule_that_overflows_only_on_extreme_inputs_assumes():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from graphfit.graph import Node
@@ -10,6 +12,7 @@ from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 
 SIXTH = float(np.float32(1 / 6))
 EPSILON = float(np.finfo(np.float32).eps)
+RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 
 @lowering("qnn-hard-swish", roots=["Mul"])
@@ -24,6 +27,34 @@ def flag_swapped_hard_swish(product: Node, context: Context) -> Lowered | None:
     if context.support.refusals(gate) or context.support.refusals(product):
         return None
     note = f"{context.profile.name} computes x * HardSigmoid(x) wrongly, unless the gate comes first"
+    wrong = Refusal("runtime", context.profile.name, product.op, "wrong", note=note)
+    return Lowered([product], [like(product)], miscomputation=wrong)
+
+
+@lowering("qnn-reshaped-product", roots=["MatMul"])
+def flag_reshaped_product(product: Node, context: Context) -> Lowered | None:
+    """The compiler drops Reshapes around a product with weights if they undo each other on the leading axes.
+
+    It does not ask whether the first changes the rows that are multiplied. A Gemm is spared.
+    """
+    rows, weights = product.inputs
+    before, after = rows.made_by(*RESHAPES), product.output.only_consumer
+    if before is None or after is None or after.op not in RESHAPES or not weights.is_constant:
+        return None
+    while earlier := before.inputs[0].made_by(*RESHAPES):
+        before = earlier
+    while (later := after.output.only_consumer) and later.op in RESHAPES:
+        after = later
+    source, result = before.inputs[0], after.output
+    if weights.rank != 2 or max(source.rank, result.rank) > 4 or source.dims[-1:] == rows.dims[-1:]:
+        return None
+    is_stacked = math.prod(source.dims[:-2]) * math.prod(rows.dims[:-2]) > 1
+    if not is_stacked or (1, 1, 1, 1, *source.dims)[-4:-1] != (1, 1, 1, 1, *result.dims)[-4:-1]:
+        return None
+    note = (
+        f"{context.profile.name} computes a MatMul wrongly between a Reshape that changes the last axis and "
+        "one that restores the others (seen on the HTP emulator)"
+    )
     wrong = Refusal("runtime", context.profile.name, product.op, "wrong", note=note)
     return Lowered([product], [like(product)], miscomputation=wrong)
 
