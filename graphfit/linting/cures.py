@@ -1,22 +1,29 @@
 """Name the rule that removes each blocker, by trying the rules on one of its nodes and taking that back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import sub
+from typing import NamedTuple
 
 from graphfit.graph import Node
 from graphfit.linting.advice import advice_for
 from graphfit.linting.finding import Finding
+from graphfit.linting.policy import ISLAND, demoted, with_findings
 from graphfit.linting.result import Cause, LintResult
 from graphfit.numerics.arithmetic import Arithmetic
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover
 from graphfit.rewrite.rule import Kind, Rule
+from graphfit.rewrite.standing import FREE_BYTES, GAIN_FOR_GROWTH, is_much_growth
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
 from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Blocker
+from graphfit.simulate.crossings import size_of
+from graphfit.simulate.live import Price
 from graphfit.simulate.window import surroundings
+from graphfit.wording import in_bytes
 
 MOST_TRIED = 24
 MOST_NODES_BUILT = 600
@@ -33,11 +40,19 @@ def with_cures(result: LintResult, simulation: Simulation, rules: Callable[[], S
         for index, (cause, blocker) in enumerate(zip(result.blockers, simulation.blockers, strict=True))
     )
     result = replace(result, blockers=causes)
-    return replace(result, findings=tuple(_with_fix(finding, result) for finding in result.findings))
+    return with_findings(result, [_with_fix(finding, result, finder.costly) for finding in result.findings])
 
 
-def _with_fix(finding: Finding, result: LintResult) -> Finding:
+class _Cure(NamedTuple):
+    rule: Rule
+    added_time: Price
+    added_bytes: int
+
+
+def _with_fix(finding: Finding, result: LintResult, costly: Collection[str]) -> Finding:
     cause = result.cause_of(finding)
+    if cause and cause.message in costly and finding.code == ISLAND:
+        return demoted(finding, "warning", "its cure costs more than it saves")
     fix = FREEZE_SHAPES if finding.code == DYNAMIC_INPUT else cause.fix if cause else None
     return replace(finding, fix=finding.fix or fix)
 
@@ -45,13 +60,16 @@ def _with_fix(finding: Finding, result: LintResult) -> Finding:
 class _CureFinder:
     def __init__(self, simulation: Simulation, rules: Callable[[], Sequence[Rule]]) -> None:
         self._simulation, self._rules = simulation, rules
+        self.costly: set[str] = set()  # The messages of the causes whose cure does not pay.
         self._is_dynamic = any(not tensor.is_static for tensor in simulation.model.graph.inputs)
 
     @cached_property
     def _mover(self) -> Mover:
         editor = Editor(self._simulation.model, Arithmetic.of([self._simulation.profile]))
         ledger = Ledger(editor, [self._simulation], counts_work=False)
-        return Mover(editor, ledger, self._rules())
+        mover = Mover(editor, ledger, self._rules())
+        mover.minds_price = False
+        return mover
 
     def cure(self, cause: Cause, blocker: Blocker, may_try: bool) -> Cause:
         if blocker.refusal.is_dynamic_shape and self._is_dynamic:
@@ -61,26 +79,46 @@ class _CureFinder:
         node = blocker.nodes[0]
         is_light = all(t.nbytes <= LARGEST_WEIGHT_BYTES for t in node.inputs if t.is_constant)
         is_root_cause = blocker.refusal.fact != "partition" and not blocker.refusal.is_dynamic_shape
-        if may_try and is_light and is_root_cause and (rule := self._rule_for(node)):
-            return replace(
-                cause, fix=rule.name, flag="--approximate" if rule.kind is Kind.APPROXIMATE else None
-            )
-        return replace(cause, advice=advice_for(blocker))
+        found = self._cure_for(node) if may_try and is_light and is_root_cause else None
+        if found is None:
+            return replace(cause, advice=advice_for(blocker))
+        if drawback := self._drawback(found, blocker):
+            self.costly.add(cause.message)
+            return replace(cause, advice=f"leave it: {found.rule.name} would cure it, but {drawback}")
+        flag = "--approximate" if found.rule.kind is Kind.APPROXIMATE else None
+        return replace(cause, fix=found.rule.name, flag=flag)
 
-    def _rule_for(self, node: Node) -> Rule | None:
-        mover = self._mover
+    def _drawback(self, cure: _Cure, blocker: Blocker) -> str | None:
+        """Why `fix` would not make the cure, if all the blocker's nodes are like the one that was tried."""
+        if cure.added_time > Price():
+            return "by the estimate that takes longer than the crossing it saves"
+        growth, simulation = cure.added_bytes * len(blocker.nodes), self._simulation
+        if cure.added_time.unbounded or not simulation.groups or growth <= FREE_BYTES:
+            return None
+        stored = {tensor for node in simulation.model.walk() for tensor in node.inputs if tensor.is_stored}
+        gains = (each.gain.estimated_ms for each in simulation.blockers if each.gain)
+        is_earned = sum(max(gain, 0) for gain in gains) >= GAIN_FOR_GROWTH * simulation.latency.total_ms
+        if is_earned or not is_much_growth(sum(size_of(tensor) or 0 for tensor in stored), growth):
+            return None
+        return f"that adds about {in_bytes(growth)} to the file and gains little time"
+
+    def _cure_for(self, node: Node) -> _Cure | None:
+        mover, ledger = self._mover, self._mover.ledger
         if node not in node.graph.members:
             return None  # It is in a function's body.
-        mover.ledger.count_work(surroundings([node], LOOK_AHEAD))
+        ledger.count_work(surroundings([node], LOOK_AHEAD))
         mover.allowance = MOST_NODES_BUILT
-        penalty, journal = mover.ledger.total.penalty, mover.editor.journal
+        penalty, journal = ledger.total.penalty, mover.editor.journal
+        price, stored = ledger.price, ledger.stored_bytes
         for mover.approximate in (False, True):
             for root in surroundings([node], 1):
                 start = journal.position
+                mover.settled.clear()
                 mover.improve(root, LOOK_AHEAD)
-                is_cured = not mover.ledger.penalty(node) and mover.ledger.total.penalty < penalty
+                is_cured = not ledger.penalty(node) and ledger.total.penalty < penalty
                 used = [step.rule for step in mover.steps]
+                added = Price(*map(sub, ledger.price, price)), ledger.stored_bytes - stored
                 journal.seek(start)
                 if is_cured and used:
-                    return next((rule for rule in used if rule.kind is Kind.APPROXIMATE), used[0])
+                    return _Cure(next((r for r in used if r.kind is Kind.APPROXIMATE), used[0]), *added)
         return None

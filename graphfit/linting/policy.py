@@ -51,7 +51,17 @@ INCONSISTENT_SHAPES = document(
     ignore this code.
     """,
 )
-MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED, INCONSISTENT_SHAPES)
+DISPROVED = document(
+    "GF905",
+    "refused-by-toolchain",
+    "error",
+    """The real toolchain does worse with the model than any other finding explains.
+
+    Only `graphfit fix --prove` reports this: the model does not compile, or is cut into several partitions,
+    and the cause was not traced to a node. A longer `--prove-time` may let it find the nodes.
+    """,
+)
+MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED, INCONSISTENT_SHAPES, DISPROVED)
 ISLAND = "GF101"
 # No configuration makes a model that does not load acceptable, except `ignore`.
 FATAL = ("GF201", "GF202")
@@ -68,9 +78,9 @@ def with_settings(result: LintResult, settings: Settings) -> LintResult:
     findings = []
     for finding in result.findings:
         if finding.nodes and allowed.issuperset(finding.nodes) and finding.code not in FATAL:
-            finding = _demoted(finding, "note", "allowed by allow-cpu")
+            finding = demoted(finding, "note", "allowed by allow-cpu")
         elif finding.code == ISLAND and most is not None and 1 < result.partitions <= most:
-            finding = _demoted(finding, "warning", "within the budget of partitions")
+            finding = demoted(finding, "warning", "within the budget of partitions")
         findings.append(finding)
     findings += [OVER_BUDGET.finding(message) for message in _overruns(result, settings.budget)]
     return with_findings(result, findings)
@@ -82,7 +92,7 @@ def against_baseline(result: LintResult, old: Record | None) -> LintResult:
     if regressions := record_of(result).regressions_from(old):
         worse = REGRESSION.finding(f"worse than the baseline: {'; '.join(regressions)}")
         return with_findings(result, [worse, *result.findings])
-    known = [_demoted(f, "note", "in the baseline") if f.code in old.errors else f for f in result.findings]
+    known = [demoted(f, "note", "in the baseline") if f.code in old.errors else f for f in result.findings]
     return with_findings(result, known)
 
 
@@ -94,7 +104,7 @@ def _is_allowed(name: str, op: str, patterns: Sequence[str]) -> bool:
     return any(p == name or fnmatchcase(name, p) or p.casefold() == op.casefold() for p in patterns)
 
 
-def _demoted(finding: Finding, severity: Severity, why: str) -> Finding:
+def demoted(finding: Finding, severity: Severity, why: str) -> Finding:
     return replace(finding, severity=severity, message=f"{finding.message} [{why}]")
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from graphfit.graph import Node, Tensor, Unknown
 from graphfit.profiles import Profile
 from graphfit.rewrite.editor import Change, Editor, is_live, is_used
+from graphfit.rewrite.standing import is_much_growth
 from graphfit.simulate import LivePlan, Outline
 from graphfit.simulate.live import Price, Verdicts
 
@@ -42,6 +43,11 @@ class Ledger:
         self.stored_bytes = 0
         if counts_work:
             self.count_work(editor.model.walk())
+        self._first_bytes = self.stored_bytes
+
+    @property
+    def has_grown_much(self) -> bool:
+        return is_much_growth(self._first_bytes, self.stored_bytes - self._first_bytes)
 
     def count_work(self, nodes: Iterable[Node]) -> None:
         """Those of the nodes that are not counted yet."""

@@ -35,6 +35,7 @@ class Step:
     rule: Rule
     node: str
     position: int  # In the journal, just after the step.
+    rounds: bool = True  # Whether it computes floats anew, and so may round differently.
 
 
 class Mover:
@@ -43,12 +44,12 @@ class Mover:
         self.steps: list[Step] = []
         self.skips: dict[Node, dict[str, str]] = defaultdict(dict)  # Why rules passed a refused node by.
         self.crashes: dict[str, str] = {}
-        self.costly: dict[Node, Rule] = {}  # A cure at the node that would take longer than what it saves.
         # A rule that rewrites a region proposes the same from each of its nodes.
         self.tried_regions: dict[tuple[str, bool], set[Node]] = defaultdict(set)
         # Nodes with no move, nor any near them since: how far the search looked ahead there.
         self.settled: dict[Node, int] = {}
         self.approximate = False
+        self.minds_price = True  # Whether a move must save as much time as it costs.
         self.keeps_rounding = False  # Whether to change arithmetic only where that cures something.
         self.allowance = math.inf  # How many more nodes may be built, in all.
         dialect = editor.model.dialect
@@ -108,7 +109,7 @@ class Mover:
         self, node: Node, depth: int, must_remove: set[Node] | None, is_first: bool = False
     ) -> list[Node] | None:
         journal, before, old_price = self.editor.journal, self.ledger.total, self.ledger.price
-        start = journal.position
+        start, old_bytes = journal.position, self.ledger.stored_bytes
         may_cure = depth > 0 and self._is_near_refusal(node) if is_first else self._is_worth_curing(node)
         best: tuple[tuple[int, ...], list[JournalStep], list[Node]] | None = None
         for rule in self._rules_for(node):
@@ -122,15 +123,16 @@ class Mover:
             is_cure |= self.keeps_rounding and is_first and _may_round_differently(change)
             touched = self._pursue(rule, node, change, start, depth, must_remove)
             cost, price = self.ledger.total, self.ledger.price
+            is_relieved = cost.penalty < before.penalty
+            is_heavier = self.ledger.stored_bytes > old_bytes and self.ledger.has_grown_much
             steps = journal.take_back(start)
-            if touched is None or not (cost.penalty < before.penalty if is_cure else cost < before):
+            if touched is None or not (is_relieved if is_cure else cost < before):
                 if len(change.removed) >= LARGE_REGION:
                     tried.update(surroundings([node, *change.removed], 1))
-            elif is_first and price > old_price:
-                if cost.penalty < before.penalty:
-                    self.costly[node] = rule
+            elif is_first and self.minds_price and (price > old_price or (is_heavier and not is_relieved)):
+                continue
             else:
-                order = (cost.penalty, *(price if cost.penalty < before.penalty else (0, 0)), cost.work)
+                order = (cost.penalty, *(price if is_relieved else (0, 0)), cost.work)
                 if best is None or order < best[0]:
                     best = order, steps, touched
         if best is None:
@@ -174,7 +176,8 @@ class Mover:
         except CycleError:
             return None
         journal = self.editor.journal
-        journal.do(partial(self.steps.append, Step(rule, node.name, journal.position + 1)), self.steps.pop)
+        step = Step(rule, node.name, journal.position + 1, _may_round_differently(change))
+        journal.do(partial(self.steps.append, step), self.steps.pop)
         touched = [*change.added, *change.altered]
         return (
             touched + self._follow_up(change, depth - 1, removed_refusals)

@@ -18,7 +18,7 @@ from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.schedule import REORDER_NODES, reorder
-from graphfit.rewrite.standing import Standing, is_much_growth
+from graphfit.rewrite.standing import Standing
 from graphfit.simulate import Simulation, simulate
 from graphfit.simulate.window import is_wide, neighbours
 
@@ -44,7 +44,7 @@ class Search:
         self._reordering = next((rule for rule in usable if rule.name == REORDER_NODES), None)
         self.standing = self._first = Standing(simulations) if simulations else self._simulate()
         self.ledger = Ledger(editor, self.standing.simulations)
-        self._first_bytes, self._rounds = self.ledger.stored_bytes, 0
+        self._rounds = 0
         self.mover = Mover(editor, self.ledger, rules)
         self.start = editor.journal.position
         size = sum(1 for _ in editor.model.walk())
@@ -174,8 +174,7 @@ class Search:
             standing = self._simulate()
         except CycleError:
             return None
-        has_grown = is_much_growth(self._first_bytes, self.ledger.stored_bytes - self._first_bytes)
-        is_bloated = has_grown and not standing.earns_growth(self._first)
+        is_bloated = self.ledger.has_grown_much and not standing.earns_growth(self._first)
         return standing if standing.is_no_worse_than(other) and not is_bloated else None
 
 

@@ -14,6 +14,7 @@ from graphfit.simulate.expansion import forget_computed_shapes
 from graphfit.simulate.folding import folds
 from graphfit.simulate.lowerings import LOWERINGS, Context, Lowered, Lowering, like
 from graphfit.simulate.memory import RememberingSupport
+from graphfit.simulate.observed import Observed, observed_in, verdict_on
 from graphfit.simulate.window import Part, Window
 
 SPACING = 4  # Between the steps' places in the order, which leaves room to insert others.
@@ -63,6 +64,8 @@ class Plan:
                 continue
             for graph in self.graphs if has_passes else ():
                 lowering(self, graph)
+        if observed := observed_in(profile):
+            self._overrule(observed)
 
     def walk(self) -> Iterator[Node]:
         for graph in self.graphs:
@@ -88,6 +91,13 @@ class Plan:
         if step not in self._accepted:
             self._accepted[step] = not self.support.refusals(self.views.get(step, step))
         return self._accepted[step]
+
+    def _overrule(self, observed: Observed) -> None:
+        for step in self.walk():
+            nodes = self.listed[step] + self.absorbed.get(step, [])
+            seen = [verdict for node in nodes if (verdict := verdict_on(node, observed)) is not None]
+            if seen and not (step in self.inserted and any(seen)):
+                self.verdicts[step] = max(seen, key=len)
 
     def _copy_graph(
         self, graph: Graph, parent: Graph | None, owner: Node | None = None, late: int = 0

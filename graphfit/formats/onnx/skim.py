@@ -1,10 +1,12 @@
 """Cut the weights out of a serialised model before protobuf parses, and so copies, them.
 
-Each large tensor becomes an external-data reference to its own place in the file.
+Each large tensor becomes an external-data reference to its own place in the file. On the way out, the
+weights are put back as the file is written, so protobuf never holds them either.
 """
 
 import mmap
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 
 from onnx import TensorProto
 
@@ -23,7 +25,9 @@ ROUTES: dict[str, dict[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
+MARK_BYTES = 16
 Data = bytes | mmap.mmap
+Contents = tuple[int, Iterable[memoryview]]  # How many bytes, and those.
 
 
 def without_weights(data: Data) -> bytes:
@@ -62,6 +66,41 @@ def _skim_tensor(data: Data, start: int, end: int) -> bytes:
         tensor.external_data.add(key=key, value=str(value))
     _release(data, head)
     return tensor.SerializeToString()
+
+
+class Placeholders:
+    """Stand for the data of large tensors in a message, until it has been serialised."""
+
+    def __init__(self) -> None:
+        self._mark = os.urandom(MARK_BYTES)  # No other bytes of the model begin so.
+        self._contents: list[Contents] = []
+
+    def add(self, size: int, chunks: Iterable[memoryview]) -> bytes:
+        self._contents.append((size, chunks))
+        return self._mark + (len(self._contents) - 1).to_bytes(LARGE_BYTES, "little")
+
+    def filled(self, data: bytes) -> Iterator[memoryview]:
+        for _, chunks in self._pieces(data, 0, len(data)):
+            yield from chunks
+
+    def _pieces(self, data: bytes, start: int, end: int) -> list[Contents]:
+        if data.startswith(self._mark, start):
+            return [self._contents[int.from_bytes(data[start + MARK_BYTES : end], "little")]]
+        pieces, copied = list[Contents](), start
+        for number, head, body, tail in _large_fields(data, start, end):
+            if data.find(self._mark, body, tail) >= 0:
+                inner = self._pieces(data, body, tail)
+                length = sum(size for size, _ in inner)
+                pieces += [
+                    _held(data[copied:head] + _varint(number << 3 | DELIMITED) + _varint(length)),
+                    *inner,
+                ]
+                copied = tail
+        return [*pieces, _held(data[copied:end])]
+
+
+def _held(data: bytes) -> Contents:
+    return len(data), [memoryview(data)]
 
 
 def _release(data: Data, position: int) -> None:

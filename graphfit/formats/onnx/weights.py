@@ -19,6 +19,7 @@ from graphfit.graph.tensor import PACKED_BITS
 
 LARGEST_DENSIFIED = 2**26
 CHUNK_BYTES = 2**26
+RELEASED_BYTES = 2**20
 
 
 def is_elsewhere(proto: TensorProto) -> bool:
@@ -72,6 +73,13 @@ class Weights:
         view = self._locate(proto)
         for start in range(0, len(view), CHUNK_BYTES):
             yield view[start : start + CHUNK_BYTES]
+            # Pages that have been copied out would otherwise count as this process's until it ends.
+            if (
+                isinstance(view.obj, mmap.mmap)
+                and len(view) > RELEASED_BYTES
+                and hasattr(mmap, "MADV_DONTNEED")
+            ):
+                view.obj.madvise(mmap.MADV_DONTNEED)
 
     def _locate(self, proto: TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in proto.external_data}
