@@ -50,8 +50,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Estimate:
-    total_ms: float
-    cpu_only_ms: float
+    total_ms: float | None  # Both are None for a target whose figures have no source.
+    cpu_only_ms: float | None
     assumptions: str
 
 
@@ -122,6 +122,9 @@ def _plain(value: Any) -> Any:
 
 def result_of(simulation: Simulation, name: str) -> LintResult:
     profile, latency, first = simulation.profile, simulation.latency, simulation.first_blocker
+    total_ms, cpu_only_ms = (
+        (latency.total_ms, latency.cpu_only_ms) if profile.cost.is_fitted else (None, None)
+    )
     return LintResult(
         model=name,
         target=profile.name,
@@ -146,5 +149,5 @@ def result_of(simulation: Simulation, name: str) -> LintResult:
             for each in simulation.partitions
         ),
         crossings=tuple(simulation.crossings),
-        estimate=Estimate(latency.total_ms, latency.cpu_only_ms, latency.assumptions),
+        estimate=Estimate(total_ms, cpu_only_ms, latency.assumptions),
     )

@@ -85,8 +85,11 @@ def _measurements(result: LintResult, terminal: Terminal) -> Iterator[str]:
             f"Crossing: {crossing.tensor}, {side(crossing.source)} -> {side(crossing.destination)}, {facts}"
         )
     estimate = result.estimate
-    times = f"{estimate.total_ms:.3g} ms, against {estimate.cpu_only_ms:.3g} ms on the CPU alone"
-    lines.append(f"Latency: {times} ({estimate.assumptions})")
+    if estimate.total_ms is None:
+        lines.append(f"Latency: {estimate.assumptions}")
+    else:
+        times = f"{estimate.total_ms:.3g} ms, against {estimate.cpu_only_ms:.3g} ms on the CPU alone"
+        lines.append(f"Latency: {times} ({estimate.assumptions})")
     return (terminal.labelled("", line, 2) for line in lines)
 
 

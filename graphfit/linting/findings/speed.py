@@ -23,16 +23,17 @@ def slower_than_cpu(simulation: Simulation) -> Detected:
     """The split model is likely to be slower than the CPU alone.
 
     Entering and leaving the partitions is estimated to cost more than the accelerator saves. Remove the
-    islands, or run the model on the CPU. The estimate uses the round figures in the profile's [cost] table;
+    islands, or run the model on the CPU. The estimate uses the figures in the profile's [cost] table;
     `graphfit bench` measures it on a device.
     """
     latency = simulation.latency
     is_split = simulation.loads and simulation.groups and simulation.cpu
     if is_split and simulation.macs is not None and latency.total_ms > latency.cpu_only_ms:
-        message = (
-            f"with {counted(len(simulation.groups), 'partition')} the model is likely slower than on the CPU "
-            f"alone (estimated {latency.total_ms:.2g} ms against {latency.cpu_only_ms:.2g} ms)"
-        )
+        basis = "a guess: the profile's figures have no source"
+        if simulation.profile.cost.is_fitted:
+            basis = f"estimated {latency.total_ms:.2g} ms against {latency.cpu_only_ms:.2g} ms"
+        partitions = counted(len(simulation.groups), "partition")
+        message = f"with {partitions} the model is likely slower than on the CPU alone ({basis})"
         yield message, ()
 
 
