@@ -20,6 +20,7 @@ from graphfit.progress import report_progress
 from graphfit.rewrite import opset_choice
 from graphfit.rewrite.editor import is_used
 from graphfit.rewrite.rule import Kind
+from graphfit.rewrite.spelling import Speller
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.validation import Comparison
 from graphfit.validation.emulation import Emulator
@@ -61,6 +62,7 @@ class Pipeline:
         self._path, self._reserved = path, reserved
         self._outcome = Outcome()
         self._keeps_rounding = False
+        self._assumed_by_spelling: tuple[Assumption, ...] = ()
         self._arithmetic = Arithmetic.of(request.profiles, cache(self._survey_samples))
         self._emulates = self._arithmetic.is_half and given.format == "onnx"
 
@@ -100,8 +102,12 @@ class Pipeline:
         for opset in opset_choice.promising_opsets(first.search, request.profiles, first.rules):
             from graphfit.formats.onnx.opsets import in_opset
 
-            if not best.search.standing.is_clean and (other := in_opset(first.model, opset, request.shapes)):
+            if best.search.standing.is_clean:
+                break
+            speller = Speller(first.rules, self._arithmetic)
+            if other := in_opset(first.model, opset, request.shapes, speller.spell_out):
                 draft = self._draft(other, converted=True)
+                self._assumed_by_spelling = speller.assumptions
                 new, old = draft.search.standing, best.search.standing
                 best = draft if new.is_no_worse_than(old) and new.ranks != old.ranks else best
         return best
@@ -129,7 +135,8 @@ class Pipeline:
                 return self._blame(draft, steps, comparison)
         if comparison.status == "unverified" and not self._request.allow_unverified:
             return self._withhold(f"{comparison.reason}; --unverified writes the rewrites all the same")
-        outcome.assumes = list(dict.fromkeys(draft.editor.assumptions))
+        spelled = self._assumed_by_spelling if draft.is_converted else ()
+        outcome.assumes = list(dict.fromkeys(spelled + draft.editor.assumptions))
         if target := self._target_check(target, comparison.status != "unverified"):
             assert self._verifier.candidate is not None
             if target.mend(draft, self._verifier.candidate):

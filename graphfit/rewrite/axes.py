@@ -18,6 +18,7 @@ Form = Callable[[], Tensor | None]
 Size = TypeVar("Size", bound=int | None)
 FEW_PIECES, MAX_PIECES = 8, 64
 MAX_INDICES = 1 << 20
+MAX_CONSTANT = 1 << 22  # Elements of a constant or table that grows with the data, not with the weights.
 MAX_MATRIX_SIZE = 1 << 22
 
 
@@ -59,6 +60,13 @@ def is_plain_constant(tensor: Tensor) -> bool:
         if not tensor.is_constant:
             return True  # Computed from a static shape.
     return tensor.is_constant
+
+
+def storable(shape: Sequence[int]) -> Sequence[int]:
+    """The shape of a constant that a rule is about to make. A tiny file can ask for a huge one."""
+    if math.prod(shape) > MAX_CONSTANT:
+        raise Unknown(f"it would take a constant of more than {MAX_CONSTANT:,} elements")
+    return shape
 
 
 def inverse(perm: Sequence[int]) -> list[int]:

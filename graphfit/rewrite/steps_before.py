@@ -12,5 +12,6 @@ branches that computed them. No size is ever guessed: an input that `--shape` do
     OPSET_CONVERSION: """Convert an ONNX model to an opset that the target or a rule needs.
 
 The model is converted by ONNX's own converter and searched again, and the result is kept only if the
-target then runs more of it. A model with local functions is never converted.""",
+target then runs more of it. Before the opset is lowered, the exact rules spell out each operator that the
+older one lacks, such as Attention. A model with local functions is never converted.""",
 }

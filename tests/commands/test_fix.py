@@ -160,3 +160,15 @@ def test_a_users_rule_loads_from_an_entry_point(folder, monkeypatch):
     assert [
         each.rule for each in graphfit.fix(sandwich("Sum"), "toy.toml", select=["sum-as-add"]).applied
     ] == ["sum-as-add"]
+
+
+@pytest.mark.parametrize(
+    "line", ["Attention<is_causal=1>(x, x, x)", "RMSNormalization(x, gains)", "Swish(x)"]
+)
+def test_new_operators_are_spelled_out_before_the_opset_is_lowered(folder, line):
+    text = f"(float[N,2,8,16] x) => (float[N,2,8,16] y) {{ y = {line} }}"
+    saved(parse(text, {"gains": np.ones(16, np.float32)}, opset=24), folder / "new.onnx")
+    result = graphfit.fix("new.onnx", "rk3588", "old.onnx", shapes={"x": (1, 2, 8, 16)}).to_dict()
+    assert (result["before"]["loads"], result["after"]["loads"], result["verified"]) == (False, True, True)
+    assert {"convert-opset", "freeze-shapes"} <= {entry["rule"] for entry in result["applied"]}
+    assert onnx.load("old.onnx").opset_import[0].version == 19

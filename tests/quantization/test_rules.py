@@ -218,3 +218,24 @@ def test_a_runtime_that_merges_the_group_again_gives_the_same_bytes():
 def test_a_qoperator_with_its_channels_last_stays():
     line = "com.microsoft.QLinearGlobalAveragePool<channels_last=1>(x, s, z, s, u)"
     assert apply_rule(qoperator_to_qdq, qoperator(np.random.default_rng(0), "1,3,5,5", line)).count == 0
+
+
+@pytest.mark.parametrize("rule", [signedness.signed_to_unsigned, signedness.activations_to_unsigned])
+@given(seed=seeds)
+def test_integer_operators_change_their_signedness_together(rule, seed):
+    rng = np.random.default_rng(seed)
+    text = """(float[1,3,5,5] x) => (float[1,6,2,2] y) {
+        q = QuantizeLinear(x, s, z)  c = QLinearConv(q, s, z, w, ws, wz, t, u)
+        p = MaxPool<kernel_shape=[2,2]>(c)  a = com.microsoft.QLinearAdd(p, t, u, p, t, u, t, z)
+        j = com.microsoft.QLinearConcat<axis=1>(t, z, a, t, z, a, t, z)  y = DequantizeLinear(j, t, z) }"""
+    # Powers of two, so that no kernel rounds otherwise. Halved, since some x86 kernels saturate.
+    constants = {"s": np.float32(2**-4), "t": np.float32(2**-2), "ws": np.float32(2**-7), "wz": np.int8(0)}
+    constants |= {
+        "z": integers(rng, "int8"),
+        "u": integers(rng, "int8"),
+        "w": integers(rng, "int8", (3,) * 4) // 2,
+    }
+    model = parse(text, constants)
+    applied = apply_rule(rule, model, accepts=lambda node: False)
+    assert {node.output.type_name for node in load(applied.model).walk()} == {"uint8", "float32"}
+    assert_same(model, applied.model)

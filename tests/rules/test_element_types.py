@@ -132,3 +132,18 @@ def test_cast_like(dtype):
     s = Sketch(opset=21, dtype=dtype)
     model = s.model(s.op("CastLike", np.float32([1.5, -2]), s.input(3)))
     assert "CastLike" not in applied_once("cast-like-to-cast", model).ops
+
+
+def test_a_float16_model_is_widened():
+    def draw(s):
+        s.vary(9, ["float32", "float16"])
+        x, s.dtype = cast(s, s.input(2, 4), "float16"), "float16"
+        y = s.op("Where", s.op("Less", x, s.weights()), s.op("Tanh", x), s.weights(4))
+        return s.op("MatMul", y, s.weights(4, 3)), s.op("Sigmoid", y)
+
+    def is_wide(applied):
+        return all(n.op == "Cast" or n.output.type_name != "float16" for n in load(applied.model).walk())
+
+    holds("widen-float16", draw, lambda node: False, then=is_wide)
+    s = Sketch()
+    assert declines("widen-float16", s.model(*draw(s)), lambda node: node.op != "Tanh")

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from tests.rules.numerics import axis_of, rewritten, run, shape, single
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing
+from tests.rules.sketch import RULES, Sketch, applied_once, declines, holds, lacks, refusing
+from tests.support import apply_rule
 
 TYPES = ("float32", "float16", "int64")
 
@@ -230,3 +233,56 @@ def test_concats():
         "Concat"
         not in applied_once("simplify-concat", single("Concat", [2], np.zeros(0, np.float32), axis=0)).ops
     )
+
+
+def test_one_token_enters_a_cache_by_where():
+    def draw(s):
+        s.vary(24, ["float32"])
+        batch, mode = s.randint(1, 2), s.choice(["linear", "circular"])
+        position = s.op("ArgMax", s.input(5 if mode == "linear" else 12, batch), axis=0, keepdims=0)
+        return s.op("TensorScatter", s.input(batch, 3, 5, 2), s.input(batch, 3, 1, 2), position, mode=mode)
+
+    holds("tensor-scatter-to-where", draw, then=lacks("TensorScatter"))
+    holds("tensor-scatter-to-where", draw, lambda node: node.inputs[-1].is_float, then=lacks("TensorScatter"))
+
+
+def test_gather_nd_loses_its_batch_axes():
+    def draw(s, tables=1):
+        s.vary(13, ["float32"])
+        batch = [tables, 1][: s.randint(1, 2)]
+        coordinates = computed_indices(s, 4, *batch, *shape(s, 1, 2), 2)
+        return s.op("GatherND", s.input(*batch, 4, 5, *shape(s, 0, 2)), coordinates, batch_dims=len(batch))
+
+    holds("plain-gather-nd", draw, then=lambda applied: applied.ops[-2] == "GatherND")
+    s = Sketch()
+    assert declines("plain-gather-nd", s.model(draw(s, 2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "inputs"),
+    [
+        (
+            "resolve-constant-scatter",
+            "ScatterND",
+            lambda s: [s.input(1, 4000, 4000), np.array([[0, 7]]), s.input(1, 4000)],
+        ),
+        (
+            "resolve-constant-scatter",
+            "ScatterND",
+            lambda s: [s.input(2, 4000, 4000), np.array([[1]]), s.input(1, 4000, 4000)],
+        ),
+        ("resolve-constant-gather", "GatherND", lambda s: [s.input(2, 4000, 4000), np.array([[1]])]),
+        ("expand-to-mul", "Expand", lambda s: [s.input(1), np.array([9000, 9000])]),
+        ("cumulate-by-doubling", "CumSum", lambda s: [s.input(9000, 9000), np.array(0)]),
+        ("pad-by-concat", "Pad", lambda s: [s.input(9000, 1), np.array([0, 0, 0, 9000])]),
+    ],
+)
+def test_a_tiny_file_makes_no_huge_constant(name, op, inputs):
+    s = Sketch()
+    model = s.model(s.op(op, *inputs(s)))
+    tracemalloc.start()
+    applied = apply_rule(RULES[name], model)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**27
+    assert applied.count if op.endswith("ND") else "constant of more than" in applied.skips[0]

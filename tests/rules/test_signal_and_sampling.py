@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.rules.numerics import rewritten, run, single
-from tests.rules.sketch import declines, holds, lacks
+from tests.rules.sketch import Sketch, declines, holds, lacks
 
 FLOAT = ["float32"]
 
@@ -107,3 +107,17 @@ def test_col2im():
         )
 
     holds("col2im-to-gather", draw, share=0.3, then=lacks("Col2Im"))
+
+
+def test_a_small_image_is_sampled_by_a_product():
+    def draw(s):
+        s.vary(16, FLOAT)
+        grid = s.op("Mul", s.op("Sin", s.input(2, *s.sizes(2), 2)), np.float32(1.4))
+        settings = {"padding_mode": s.choice(["zeros", "border"]), "align_corners": s.randint(0, 1)}
+        return s.op("GridSample", s.input(2, 3, *s.sizes(2, 1, 6)), grid, **settings)
+
+    holds("grid-sample-to-matmul", draw, then=lacks("GridSample"))
+    s = Sketch()
+    assert declines(
+        "grid-sample-to-matmul", s.model(s.op("GridSample", s.input(1, 1, 2, 200), s.input(1, 2, 2, 2)))
+    )

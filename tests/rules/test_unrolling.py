@@ -150,3 +150,16 @@ def test_sequences_of_known_items(result, reader):
 def test_a_sequence_read_at_a_computed_position_stays():
     text = "(float[3,4] x, int64 i) => (float[1,4] y) { rows = SplitToSequence(x) y = SequenceAt(rows, i) }"
     assert declines("resolve-sequence", parse(text))
+
+
+def branching(then, otherwise="Neg(x)", result="float[2,3]"):
+    return parse(f"""(float[2,3] x, bool[1] c, int64[2] i) => ({result} y) {{ y = If(c) <
+        then_branch = a () => ({result} p) {{ p = {then} }},
+        else_branch = b () => ({result} q) {{ q = {otherwise} }}> }}""")
+
+
+def test_both_branches_run_and_where_chooses():
+    assert applied_once("if-to-where", branching("Log(x)")).ops == ["Log", "Neg", "Reshape", "Where"]
+    assert declines("if-to-where", branching("Gather(x, i)"))
+    assert declines("if-to-where", branching("RandomNormalLike(x)"))
+    assert declines("if-to-where", branching("Transpose(x)", result="float[A,B]"))

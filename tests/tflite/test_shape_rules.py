@@ -296,3 +296,10 @@ def test_reshapes_that_share_a_dynamic_shape_change_together():
 def filled():
     case = Case()
     return case.to_bytes(case.op("FILL", case.op("SHAPE", case.data((None, 2))), np.float32(1)))
+
+
+@seeded()
+def test_constant_gather_nd(case):
+    x, depth = case.data((4, 5, 3)), case.number(1, 3)
+    indices = case.rng.integers(0, 3, (*case.pick((2,), (3, 4)), depth)).astype(case.pick("int32", "int64"))
+    check("resolve-constant-gather", case.to_bytes(case.op("GATHER_ND", x, indices)), ("GATHER_ND",))

@@ -1,31 +1,60 @@
 """Convert a model to another opset, keeping what ONNX's converter drops."""
 
-from onnx import ModelProto, helper
+from collections.abc import Callable
+
+from onnx import ModelProto, TensorProto, defs, helper, numpy_helper
 
 from graphfit.errors import InputError
 from graphfit.formats.onnx.child import transformed
 from graphfit.formats.onnx.dialect import OnnxDialect
 from graphfit.formats.onnx.loading import Shapes, read_model
 from graphfit.formats.onnx.schemas import STANDARD_DOMAINS
-from graphfit.graph import Model
+from graphfit.formats.onnx.storage import Storage
+from graphfit.formats.onnx.writer import to_proto
+from graphfit.graph import Array, Model, Node
+
+Has = Callable[[Node], bool]
 
 
-def in_opset(model: Model, opset: int, shapes: Shapes) -> Model | None:
-    """The model as it was read, in `opset`. None if the converter cannot do that."""
+class _Inline(Storage):
+    def refer_to(self, array: Array) -> TensorProto:
+        return numpy_helper.from_array(array)
+
+
+def in_opset(
+    model: Model, opset: int, shapes: Shapes, spell_out: Callable[[Model, Has], bool] | None = None
+) -> Model | None:
+    """The model as it was read, in `opset`. None if the converter cannot do that.
+
+    `spell_out` is to replace the nodes that the opset lacks in a copy of the model, and says if it could.
+    """
     dialect, original = model.dialect, model.source
     # The converter leaves function bodies in the old opset.
     if not isinstance(dialect, OnnxDialect) or original.functions:
         return None
+
+    def has(node: Node) -> bool:
+        return "." in node.op or not defs.has(node.op) or defs.has(node.op, opset)
+
+    if opset < dialect.opset:
+        copy = read_model(original, dialect.weights, model.name, model.path, shapes)
+        if not all(map(has, copy.walk())):
+            if spell_out is None or not spell_out(copy, has):
+                return None
+            assert isinstance(copy.dialect, OnnxDialect)
+            original = to_proto(copy, copy.dialect, _Inline(dialect.weights))
     expression = f"onnx.version_converter.convert_version(model, {opset})"
     converted = transformed(original, "onnx.version_converter", expression)
     if converted is None:
         return None
     try:
-        return read_model(
+        result = read_model(
             _merged(original, converted, opset), dialect.weights, model.name, model.path, shapes
         )
     except InputError:
         return None
+    result.frozen = model.frozen
+    return result
 
 
 def _merged(original: ModelProto, converted: ModelProto, opset: int) -> ModelProto:

@@ -1,6 +1,6 @@
 """Move elements to places that are known in advance, with the plainest operators that will do.
 
-A rule runs its operator in NumPy on `places(x)` to learn where each element goes, and passes that here.
+A rule runs its operator in NumPy to learn the flat positions that it moves, and passes those here.
 Elements are only ever copied, never multiplied by a mask, so infinities and NaNs stay where they are.
 """
 
@@ -11,18 +11,22 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from graphfit.graph import Array, Unknown
-from graphfit.rewrite.axes import runs
+from graphfit.rewrite.axes import runs, storable
 from graphfit.rewrite.term import Term, concat
 
 MAX_SLICES = 8  # Beyond this one Gather is cheaper.
-MAX_PLACES = 1 << 24
 
 
 def places(x: Term) -> Array:
     """The flat position of each element."""
-    if not 0 < x.tensor.size <= MAX_PLACES:
-        raise Unknown(f"{x.tensor.name} is empty, or too large to trace element by element")
-    return np.arange(x.tensor.size).reshape(x.dims)
+    return positions_of(np.indices(x.dims, sparse=True), x.dims)
+
+
+def positions_of(coordinates: Sequence[Array], dims: Sequence[int]) -> Array:
+    """The flat positions of these coordinates, which broadcast."""
+    if 0 in storable(np.broadcast_shapes(*(each.shape for each in coordinates))):
+        raise Unknown("nothing is moved")
+    return np.asarray(np.ravel_multi_index(tuple(coordinates), dims) if dims else 0)
 
 
 def constant_indices(indices: Term, sizes: int | Sequence[int]) -> Array:
@@ -97,39 +101,49 @@ def _repeats(rows: Array, span: int, count: int) -> bool:
     return bool((groups == groups[0] % span + span * np.arange(count)[:, None]).all())
 
 
-def put(data: Term, positions: Array, updates: Term, combine: str | None = None) -> Term:
-    """`data` with each update written at its flat position, or combined with what is there by an operator."""
+def put(
+    data: Term, positions: Array, updates: Term, combine: str | None = None, depth: int | None = None
+) -> Term:
+    """`data` with each update written at its flat position, or combined with what is there by an operator.
+
+    With `depth`, positions count only that many axes, and each update is a row of the others.
+    """
+    row = () if depth is None else data.dims[depth:]
     flat, waiting = positions.ravel(), np.arange(positions.size)[::-1]
     for _ in range(MAX_SLICES):
         targets, first = np.unique(flat[waiting], return_index=True)
-        in_order = np.array_equal(waiting[first], np.arange(len(flat)))
-        values = updates if in_order else pick(updates, waiting[first])
-        data = _put_once(data, targets, values, combine)
+        if np.array_equal(waiting[first], np.arange(len(flat))):
+            values = updates
+        else:
+            values = (
+                take(updates.reshape([len(flat), *row]), 0, waiting[first])
+                if row
+                else pick(updates, waiting[first])
+            )
+        data = _put_once(data, data.dims[:depth], targets, values, combine)
         waiting = np.delete(waiting, first)
         if combine is None or not len(waiting):
             return data
     raise Unknown(f"more than {MAX_SLICES} updates go to one element")
 
 
-def _put_once(data: Term, targets: Array, values: Term, combine: str | None) -> Term:
-    """The targets are sorted and distinct."""
-    box = [np.unique(coordinates) for coordinates in np.unravel_index(targets, data.dims)]
+def _put_once(data: Term, dims: Sequence[int], targets: Array, values: Term, combine: str | None) -> Term:
+    """The targets are sorted and distinct positions in `dims`, which are the data's first sizes."""
+    box, row = [np.unique(each) for each in np.unravel_index(targets, dims)], data.dims[len(dims) :]
     if math.prod(map(len, box)) == len(targets):
-        return _put_box(data, box, values.reshape([len(side) for side in box]), combine)
-    widths = (math.prod(data.dims[axis:]) for axis in range(data.rank + 1))
+        return _put_box(data, box, values.reshape([*map(len, box), *row]), combine)
+    widths = (math.prod(dims[axis:]) for axis in range(len(dims) + 1))
     width = next(width for width in widths if _in_whole_rows(targets, width))
-    rows, box = (
-        data.reshape([data.tensor.size // width, width]),
-        [targets[::width] // width, np.arange(width)],
-    )
-    return _put_box(rows, box, values.reshape([len(box[0]), width]), combine).reshape(data.dims)
+    chosen, length = targets[::width] // width, width * math.prod(row)
+    rows = data.reshape([data.tensor.size // length, length])
+    return _put_box(rows, [chosen], values.reshape([len(chosen), length]), combine).reshape(data.dims)
 
 
 def _put_box(data: Term, box: Sequence[Array], values: Term, combine: str | None) -> Term:
-    axis = next((axis for axis, size in enumerate(data.dims) if len(box[axis]) != size), None)
+    axis = next((axis for axis, side in enumerate(box) if len(side) != data.dims[axis]), None)
     if axis is None:
         return data.op(combine, values) if combine else values
     inner = _put_box(take(data, axis, box[axis]), box, values, combine)
-    indices = np.arange(data.dims[axis])
+    indices = np.arange(*storable([data.dims[axis]]))
     indices[box[axis]] = data.dims[axis] + np.arange(len(box[axis]))
     return weave(data, inner, axis, indices)

@@ -1,5 +1,6 @@
 """Operators that read elements by index."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +9,7 @@ from graphfit.graph import Array, Node, Tensor
 from graphfit.graph.views import keeps_scale
 from graphfit.numerics.ranges import Ranges
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.axes import shape_of, shaped, take_by_product, take_by_slices
+from graphfit.rewrite.axes import MAX_CONSTANT, shape_of, shaped, take_by_product, take_by_slices
 from graphfit.rewrite.term import (
     BOTH_FORMATS,
     FLOAT16_MAX,
@@ -16,8 +17,9 @@ from graphfit.rewrite.term import (
     Term,
     is_dequantized,
 )
-from graphfit.rulebook.indexing._moves import constant_indices, pick, places
+from graphfit.rulebook.indexing._moves import constant_indices, pick, places, positions_of, take
 
+GATHER_ND = ("GatherND", "GATHER_ND")
 MAX_TABLE_ROWS = FLOAT16_WHOLE_NUMBERS
 
 
@@ -37,13 +39,13 @@ def gather_to_dense(node: Node, build: Builder) -> Proposal:
 
 
 def _constant_gather(
-    node: Node, build: Builder, take: Callable[[Builder, Tensor, int, list[int]], Tensor]
+    node: Node, build: Builder, form: Callable[[Builder, Tensor, int, list[int]], Tensor]
 ) -> Tensor | None:
     data, axis = node.inputs[0], node.attrs["axis"] % node.inputs[0].rank
     if node.is_constant or not keeps_scale(node):
         return None
     indices = constant_indices(Term.of(node, build, 1), data.dim(axis)).ravel().tolist()
-    return shaped(build, take(build, data, axis, indices), shape_of(node.output))
+    return shaped(build, form(build, data, axis, indices), shape_of(node.output))
 
 
 @rule("plain-gather-indices", root="Gather", cures_only=True)
@@ -90,26 +92,52 @@ def element_positions(x: Term, indices: Term, axis: int) -> Array:
     """The flat positions that GatherElements reads, or that ScatterElements writes."""
     coordinates = list(np.indices(indices.dims, sparse=True))
     coordinates[axis] = constant_indices(indices, x.dims[axis])
-    return np.asarray(places(x)[tuple(coordinates)])
+    return positions_of(coordinates, x.dims)
 
 
 def nd_positions(x: Term, indices: Term, batch_dims: int = 0) -> Array:
-    """The flat positions that GatherND reads, or that ScatterND writes."""
-    values = constant_indices(indices, x.dims[batch_dims : batch_dims + indices.dims[-1]])
+    """The flat positions, among the axes that they index, of the rows that GatherND or ScatterND moves."""
+    depth = batch_dims + indices.dims[-1]
+    values = constant_indices(indices, x.dims[batch_dims:depth])
     batches = np.indices(values.shape[:-1], sparse=True)[:batch_dims]
-    return np.asarray(places(x)[(*batches, *np.moveaxis(values, -1, 0))])
+    return positions_of([*batches, *np.moveaxis(values, -1, 0)], x.dims[:depth])
 
 
-@rule("resolve-constant-gather", root=("GatherElements", "GatherND"), cures_only=True)
+@rule("resolve-constant-gather", root=("GatherElements", *GATHER_ND), formats=BOTH_FORMATS, cures_only=True)
 def resolve_constant_gather(node: Node, build: Builder) -> Proposal:
-    """Write a GatherElements or GatherND with constant indices as Slices and a Concat, or as one Gather."""
+    """Write a GatherElements or GatherND with constant indices as slices and a Concat, or as one Gather."""
     x, indices = Term.of(node, build), Term.of(node, build, 1)
-    if node.op == "GatherND":
-        return pick(x, nd_positions(x, indices, node.attrs.get("batch_dims", 0))).tensor
-    return pick(x, element_positions(x, indices, node.attrs["axis"])).tensor
+    if node.is_constant or not keeps_scale(node):
+        return None
+    if node.op == "GatherElements":
+        return pick(x, element_positions(x, indices, node.attrs["axis"])).tensor
+    batch_dims = node.attrs.get("batch_dims", 0)
+    rows, width = nd_positions(x, indices, batch_dims), math.prod(x.dims[batch_dims + indices.dims[-1] :])
+    if rows.size * width > MAX_CONSTANT:
+        return (
+            take(x.reshape([x.tensor.size // width, width]), 0, rows.ravel()).reshape(node.output.dims).tensor
+        )
+    return pick(x, (rows[..., None] * width + np.arange(width)).reshape(node.output.dims)).tensor
 
 
-@rule("gather-rows", root=("GatherElements", "GatherND"), cures_only=True)
+@rule("plain-gather-nd", root="GatherND", cures_only=True)
+def plain_gather_nd(node: Node, build: Builder) -> Proposal:
+    """Give a GatherND a list of coordinates, no batch axes of size 1, and rows of one axis.
+
+    Exporters write a deformable convolution with such batch axes, and with more axes than targets take.
+    """
+    x, indices, batch_dims = Term.of(node, build), Term.of(node, build, 1), node.attrs.get("batch_dims", 0)
+    if math.prod(x.dims[:batch_dims]) != 1:
+        return Skip("its batch axes hold more than one table")
+    depth = batch_dims + indices.dims[-1]
+    table = x.reshape([*x.dims[batch_dims:depth], math.prod(x.dims[depth:])])
+    listed = indices.reshape([math.prod(indices.dims[:-1]), indices.dims[-1]])
+    if table.tensor is x.tensor and listed.tensor is indices.tensor:
+        return None
+    return table.op("GatherND", listed).reshape(node.output.dims).tensor
+
+
+@rule("gather-rows", root=("GatherElements", *GATHER_ND), formats=BOTH_FORMATS, cures_only=True)
 def gather_rows(node: Node, build: Builder) -> Proposal:
     """Write a GatherElements or GatherND that only picks whole rows, by run-time indices, as a Gather.
 
@@ -117,9 +145,9 @@ def gather_rows(node: Node, build: Builder) -> Proposal:
     Expand or Tile along every other axis, as a detector selects its best boxes.
     """
     x, indices = Term.of(node, build), Term.of(node, build, 1)
-    if node.op == "GatherND":
+    if node.op in GATHER_ND:
         axis = node.attrs.get("batch_dims", 0)
-        if indices.dims[-1] != 1 or any(size != 1 for size in x.dims[:axis]):
+        if indices.dims[-1] != 1 or not keeps_scale(node) or any(size != 1 for size in x.dims[:axis]):
             return None
     else:
         axis, repeat = node.attrs["axis"] % x.rank, indices.tensor.made_by("Expand", "Tile")

@@ -5,7 +5,7 @@ import numpy as np
 from graphfit.graph import Node, Tensor
 from graphfit.graph.views import keeps_scale
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.axes import accepted_form, join
+from graphfit.rewrite.axes import accepted_form, join, storable
 from graphfit.rewrite.term import BOTH_FORMATS, Term, concat
 
 BROADCASTING = (
@@ -57,7 +57,7 @@ def expand_to_mul(node: Node, build: Builder) -> Proposal:
         or not node.output.size
     ):
         return None
-    return (Term.of(node, build) * np.ones(_aligned(node, build)[1])).tensor
+    return (Term.of(node, build) * np.ones(storable(_aligned(node, build)[1]))).tensor
 
 
 @rule("expand-to-tile", root="Expand", cures_only=True)

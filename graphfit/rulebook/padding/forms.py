@@ -6,12 +6,11 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor
 from graphfit.graph.views import Padding, padding_of, stored_zero
-from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.axes import join, pad, pad_or_crop, take, with_size
+from graphfit.rewrite import Builder, Proposal, rule
+from graphfit.rewrite.axes import join, pad, pad_or_crop, storable, take, with_size
 from graphfit.rewrite.term import BOTH_FORMATS
 
 PADS = ("Pad", "PAD", "PADV2")
-MAX_FILL = 1 << 22
 
 
 def _cropped(build: Builder, data: Tensor, padding: Padding) -> tuple[Tensor, list[int], list[int]]:
@@ -78,10 +77,10 @@ def pad_by_concat(node: Node, build: Builder) -> Proposal:
         if not any(amounts):
             continue
         if padding.mode == "constant":
-            if data.size // data.dim(axis) * sum(amounts) > MAX_FILL:
-                return Skip("the borders are too large to store")
             blocks = (
-                np.full(with_size(data.dims, axis, n), padding.value + stored_zero(data), data.dtype)
+                np.full(
+                    storable(with_size(data.dims, axis, n)), padding.value + stored_zero(data), data.dtype
+                )
                 for n in amounts
             )
             before, after = (build.constant(block, None, data.quantization) for block in blocks)

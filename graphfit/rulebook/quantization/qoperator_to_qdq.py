@@ -97,6 +97,16 @@ CONVERTERS: dict[str, Callable[[Node, Builder], Proposal]] = {
 }
 
 
+def integer_operands(node: Node) -> tuple[range, int] | None:
+    """Where each operand stands, before its scale and zero point; and where the result's zero point does."""
+    if node.op == f"{CONTRIB}QLinearConcat":
+        return range(2, len(node.inputs), 3), 1
+    if node.op not in CONVERTERS:
+        return None
+    end = 3 if REGULAR.get(node.op) not in (None, *BINARY) else 6
+    return range(0, end, 3), end + 1 + node.op.endswith("QGemm")
+
+
 @rule("qoperator-to-qdq", root=tuple(CONVERTERS), cures_only=True, min_opset=PER_AXIS_OPSET)
 def qoperator_to_qdq(node: Node, build: Builder) -> Proposal:
     if any(tensor.is_float and tensor.type_name != "float32" for tensor in node.inputs):

@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from graphfit.graph import Array, Node, Tensor
+from graphfit.graph import Array, Node, Tensor, Unknown
 from graphfit.graph.quantized import DEQUANTIZE, QUANTIZE, WEIGHTED, along_axis, is_weight, parameters
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
+from graphfit.rewrite.builder import Operand
+from graphfit.rulebook.quantization.qoperator_to_qdq import integer_operands
+from graphfit.rulebook.quantization.requantization import SELECTS_FROM_FIRST
 
 OPPOSITES = {"int8": "uint8", "uint8": "int8", "int16": "uint16", "uint16": "int16"}
 SIGNED, UNSIGNED = ("int8", "int16"), ("uint8", "uint16")
@@ -12,11 +15,12 @@ SIGNED, UNSIGNED = ("int8", "int16"), ("uint8", "uint16")
 
 @rule("signed-to-unsigned", root=DEQUANTIZE)
 def signed_to_unsigned(dequantize: Node, build: Builder) -> Proposal:
-    """Store every int8 or int16 tensor of a QDQ graph, weights included, as uint8 or uint16.
+    """Store every int8 or int16 tensor of a quantised graph, weights included, as uint8 or uint16.
 
     Adding 128 (or 32768) to both the stored values and the zero point leaves every real value, and the
     points at which it saturates, as they were. The whole graph changes at once, since an operator is rarely
-    accepted with mixed types. A quantised input or output of the model keeps its type.
+    accepted with mixed types. That covers QDQ groups, and QLinearConv and its family. A quantised input or
+    output of the model keeps its type.
     """
     return _flip_graph(dequantize, build, SIGNED, with_weights=True)
 
@@ -55,7 +59,9 @@ def flip_weight_signedness(dequantize: Node, build: Builder) -> Proposal:
 
     The values and the zero point shift by the same amount, so the real weights are the same.
     """
-    return _flip(dequantize, build, {}) if is_weight(dequantize) and _can_flip(dequantize) else None
+    if not is_weight(dequantize) or dequantize.inputs[0].type_name not in OPPOSITES:
+        return None
+    return _flip(dequantize, build, {}, with_weights=True)
 
 
 @rule("center-weights", root=DEQUANTIZE, cures_only=True)
@@ -79,45 +85,95 @@ def center_weights(dequantize: Node, build: Builder) -> Proposal:
 
 
 def _flip_graph(root: Node, build: Builder, types: tuple[str, ...], with_weights: bool) -> Proposal:
-    def is_chosen(node: Node) -> bool:
-        return _can_flip(node) and node.inputs[0].type_name in types and (with_weights or not is_weight(node))
-
-    def is_activation(node: Node) -> bool:
-        return is_chosen(node) and not node.inputs[0].is_constant
-
+    if root.source is None or root.inputs[0].is_constant or root.inputs[0].type_name not in types:
+        return None
     # Proposed at the file's first activation only: from any other node it would be the same proposal.
-    if root.source is None or not is_activation(root):
+    readers = (
+        node for node in root.graph.members if node.op in DEQUANTIZE and node.inputs[0].type_name in types
+    )
+    if (
+        next((node for node in readers if node.inputs[0].producer and not node.inputs[0].is_constant), None)
+        is not root
+    ):
         return None
-    if next(filter(is_activation, root.graph.members)) is not root:
-        return None
-    nodes = list(filter(is_chosen, root.graph.members))
+    makers = _makers(root, types)
+    nodes = [
+        node
+        for node in root.graph.members
+        if node.op in DEQUANTIZE
+        and _reads_flippable(node, makers, types)
+        and (with_weights or not is_weight(node))
+    ]
     # So large a proposal is costly to judge, and a wrong type has most layers or conversions refused.
-    readers = list({reader: None for node in nodes for reader in node.output.consumers})
-    layers = [reader for reader in readers if reader.op in WEIGHTED] or readers
+    users = list({reader: None for node in nodes for reader in node.output.consumers})
+    layers = [
+        node for node in (*users, *makers.values()) if node.op in WEIGHTED or integer_operands(node)
+    ] or users
     if all(2 * sum(map(build.accepted, group)) > len(group) for group in (layers, nodes)):
         return None
     flipped: dict[Tensor, Tensor] = {}
-    return Replace({node.output: _flip(node, build, flipped) for node in nodes})
+    for stored, maker in makers.items():
+        flipped[stored] = _flip(maker, build, flipped, with_weights)
+    return Replace({node.output: _flip(node, build, flipped, True) for node in nodes})
 
 
-def _can_flip(node: Node) -> bool:
-    if node.op not in DEQUANTIZE or node.inputs[0].type_name not in OPPOSITES:
+def _operands(node: Node) -> tuple[list[tuple[int, int | None]], int | None]:
+    """The positions of each integer input and of its zero point, and that of the result's zero point."""
+    if node.op in QUANTIZE:
+        return [], 2
+    if node.op in DEQUANTIZE:
+        return [(0, 2)], None
+    if found := integer_operands(node):
+        return [(first, first + 2) for first in found[0]], found[1]
+    moved = range(len(node.inputs)) if node.op == "Concat" else range(node.op in SELECTS_FROM_FIRST)
+    return [(index, None) for index in moved], None
+
+
+def _reads_flippable(node: Node, makers: dict[Tensor, Node], types: tuple[str, ...]) -> bool:
+    operands, result = _operands(node)
+    zero_points = (node.input(index) for index in (result, *(index for _, index in operands)) if index)
+    if not all(tensor.is_constant for tensor in zero_points if tensor):
         return False
-    quantize = node.inputs[0].made_by(*QUANTIZE)
-    settings = node.inputs[1:] + (quantize.inputs[1:] if quantize else node.inputs[:1])
-    return all(tensor.is_constant for tensor in settings if tensor)
+    if operands and node.inputs[operands[0][0]].type_name not in types:
+        return False
+    return all(node.inputs[index] in makers or node.inputs[index].is_constant for index, _ in operands)
 
 
-def _flip(dequantize: Node, build: Builder, flipped: dict[Tensor, Tensor]) -> Tensor:
-    stored = dequantize.inputs[0]
-    if stored not in flipped:
-        if quantize := stored.made_by(*QUANTIZE):
-            zero_point = _shifted(parameters(quantize).zero_point)
-            flipped[stored] = build.again(quantize, *quantize.inputs[:2], zero_point, output_dtype=None)
-        else:
+def _makers(root: Node, types: tuple[str, ...]) -> dict[Tensor, Node]:
+    """The integer activations that can be computed in the opposite type from the floats on, in order."""
+    makers: dict[Tensor, Node] = {}
+    for node in root.graph.nodes:
+        is_known = node.op in QUANTIZE or bool(_operands(node)[0])
+        is_stored = is_known and len(node.outputs) == 1 and node.output.type_name in types
+        if is_stored and not node.is_constant and _reads_flippable(node, makers, types):
+            makers[node.output] = node
+    return makers
+
+
+def _flip(node: Node, build: Builder, flipped: dict[Tensor, Tensor], with_weights: bool) -> Tensor:
+    """The node on flipped operands. Weights that are of the wanted type already stay."""
+    operands, result = _operands(node)
+    inputs: list[Operand] = [*node.inputs, None, None]
+
+    def shift_zero_point(index: int | None, stored: Tensor) -> None:
+        if index is not None:
+            given = node.input(index)
+            zero_point = given.array() if given else np.zeros(node.inputs[index - 1].dims, stored.dtype)
+            inputs[index] = _shifted(zero_point)
+
+    for index, zero_index in operands:
+        stored = node.inputs[index]
+        if stored not in flipped:
+            is_weights = index > 0 and node.op.endswith(("Conv", "MatMul", "Gemm"))
+            if is_weights and not with_weights and {node.output.type_name, stored.type_name} <= {*UNSIGNED}:
+                raise Unknown("runtimes have no layer with signed data and unsigned weights")
+            if is_weights and (not with_weights or stored.dtype != node.inputs[0].dtype):
+                continue
             flipped[stored] = build.constant(_shifted(stored.array()))
-    zero_point = _shifted(parameters(dequantize).zero_point)
-    return build.again(dequantize, flipped[stored], dequantize.inputs[1], zero_point)
+        inputs[index] = flipped[stored]
+        shift_zero_point(zero_index, stored)
+    shift_zero_point(result, node.output)
+    return build.again(node, *inputs, like=None, **{"output_dtype": None} if node.op in QUANTIZE else {})
 
 
 def _shifted(values: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rewrite.axes import with_size
+from graphfit.rewrite.axes import storable, with_size
 from graphfit.rewrite.term import Term, concat
 
 
@@ -22,7 +22,7 @@ def cumulate_by_doubling(node: Node, build: Builder) -> Proposal:
         return None
 
     def shifted(data: Term, distance: int) -> Term:
-        filler = data.like(np.full(with_size(data.dims, axis, distance), neutral))
+        filler = data.like(np.full(storable(with_size(data.dims, axis, distance)), neutral))
         if distance == size:
             return filler
         if node.attrs["reverse"]:

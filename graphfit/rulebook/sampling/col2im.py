@@ -10,16 +10,16 @@ import numpy as np
 
 from graphfit.graph import Node
 from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite.axes import storable
 from graphfit.rewrite.term import Term, concat
-from graphfit.rulebook.indexing._moves import MAX_PLACES, take
+from graphfit.rulebook.indexing._moves import take
 
 
 @rule("col2im-to-gather", root="Col2Im", cures_only=True)
 def col2im_to_gather(node: Node, build: Builder) -> Proposal:
     x, sizes, block = Term.of(node, build), node.arg("image_shape"), node.arg("block_shape")
     rank, entries = len(sizes), math.prod(block) * x.dims[2]
-    if entries > MAX_PLACES:
-        return Skip("its index table would be too large")
+    storable([entries])
     batch, channels = x.dims[0], x.dims[1] // math.prod(block)
     dilations, strides = (np.array(node.attrs.get(name, [1] * rank)) for name in ("dilations", "strides"))
     if rank != 2 and dilations.max() > 1:
@@ -33,7 +33,7 @@ def col2im_to_gather(node: Node, build: Builder) -> Proposal:
     order = np.argsort(pixels, kind="stable")
     sources, pixels = sources[order], pixels[order]
     layers = np.arange(len(pixels)) - np.searchsorted(pixels, pixels)
-    table = np.full((layers.max(initial=0) + 1, math.prod(sizes)), entries)
+    table = np.full(storable([int(layers.max(initial=0)) + 1, math.prod(sizes)]), entries)
     table[layers, pixels] = sources
     flat = x.reshape([batch, channels, entries])
     if (table == entries).any():

@@ -7,16 +7,19 @@ import numpy as np
 
 from graphfit.graph import Array, Node
 from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite.axes import storable
 from graphfit.rewrite.term import Term, concat
 
 CUBIC_SHARPNESS = -0.75
 MAX_TAPS = 1 << 22
+LONGEST_SIDE = 128  # Float16 holds a coordinate up to this one to a 16th of a pixel.
+MAX_PARTIAL_SAMPLES = 1 << 23
 
 
 @rule("affine-grid-to-matmul", root="AffineGrid", cures_only=True)
 def affine_grid_to_matmul(node: Node, build: Builder) -> Proposal:
     """Write an AffineGrid of a constant size as the product of the constant base grid with the transform."""
-    theta, sizes = Term.of(node, build), node.arg("size")[2:]
+    theta, sizes = Term.of(node, build), storable(node.arg("size")[2:])
     if node.attrs["align_corners"]:
         if 1 in sizes:
             return Skip("runtimes disagree on where a single aligned sample lies")
@@ -64,6 +67,40 @@ def resolve_constant_grid(node: Node, build: Builder) -> Proposal:
     return concat(samples, 0).reshape([batch, channels, *grid.shape[1:-1]]).tensor
 
 
+@rule("grid-sample-to-matmul", root="GridSample", cures_only=True)
+def grid_sample_to_matmul(node: Node, build: Builder) -> Proposal:
+    """Write a bilinear GridSample of a small image, with a run-time grid, as a MatMul and a weighted sum.
+
+    A sample at x takes max(1 - |x - j|, 0) of column j, and likewise of each row. A 1x1 convolution of the
+    grid gives those distances. Every pixel then meets every sample, so the work grows with both, and an
+    infinite or NaN pixel spreads.
+
+    It covers zero and border padding, on images of up to 128 pixels a side.
+    """
+    x, grid = Term.of(node, build), Term.of(node, build, 1)
+    if x.rank != 4 or grid.tensor.is_constant or not x.tensor.is_float or grid.dtype != x.dtype:
+        return None
+    if not node.attrs["mode"].endswith("linear") or node.attrs["padding_mode"] == "reflection":
+        return Skip("it is not bilinear, or it reflects")
+    (batch, channels, height, width), count = x.dims, math.prod(grid.dims[1:3])
+    if max(height, width) > LONGEST_SIDE or batch * channels * height * count > MAX_PARTIAL_SAMPLES:
+        return Skip("its image is too large, or it takes too many samples")
+    planes = grid.reshape([batch, 1, count, 2]).transpose([0, 3, 1, 2])
+
+    def weights(coordinate: int, size: int) -> Term:
+        scale, source = (size - node.attrs["align_corners"]) / 2, planes
+        if node.attrs["padding_mode"] == "border" and scale:
+            source = planes.clip(-(size - 1) / 2 / scale, (size - 1) / 2 / scale)
+        filters = np.zeros((size, 2, 1, 1))
+        filters[:, coordinate] = scale
+        gaps = source.op("Conv", filters, (size - 1) / 2 - np.arange(size), kernel_shape=[1, 1])
+        return (-abs(gaps) + 1).maximum(0).reshape([batch, 1, size, count])
+
+    rows = x.reshape([batch, 1, channels * height, width]) @ weights(0, width)
+    samples = (rows.reshape([batch, channels, height, count]) * weights(1, height)).reduce("ReduceSum", [2])
+    return samples.reshape(node.output.dims).tensor
+
+
 def _taps(normalized: Array, size: int, mode: str, node: Node) -> list[tuple[Array, Array]]:
     """The index and the weight of each neighbour along one axis."""
     aligned = node.attrs["align_corners"]
@@ -96,7 +133,7 @@ def deform_conv_to_grid_sample(node: Node, build: Builder) -> Proposal:
     (batch, channels, *sizes), kernel, (height, width) = x.dims, weights.dims[2:], offsets.dims[2:]
     images, taps = batch * node.attrs["offset_group"], math.prod(kernel)
     moves = offsets.reshape([images, taps, 2, height * width])
-    places = np.indices((*kernel, height, width)).reshape(2, 2, taps, 1, -1)
+    places = np.indices(storable((*kernel, height, width))).reshape(2, 2, taps, 1, -1)
     coordinates = []
     for axis in (1, 0):
         dilation, stride = (node.attrs.get(name, [1, 1])[axis] for name in ("dilations", "strides"))
