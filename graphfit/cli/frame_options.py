@@ -12,7 +12,9 @@ from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.settings import Preprocessing
 
 Command = Callable[..., None]
-DATA_HELP = "A file or folder of images, .npy or .npz arrays, or raw NV12, NV16, NV24 or YUYV frames."
+DATA_HELP = (
+    "A file or folder of images, .npy or .npz arrays, or raw NV12, NV16, NV24 or YUYV frames; or a .txt."
+)
 PRESETS_HELP = "unsigned (x/255), signed (x/127.5 - 1), raw or imagenet"
 DataPath = Annotated[Path | None, typer.Option("--data", metavar="PATH", help=DATA_HELP)]
 
@@ -57,6 +59,9 @@ FRAME_OPTIONS = MODEL_OPTIONS | {
         "CODING", "bt601, bt709 or bt2020, with -full for full range. Default: by the frame's height."
     ),
     "samples": Annotated[int | None, typer.Option(metavar="N", help="Use at most N samples, evenly spaced.")],
+    "tokenizer": _text(
+        "PATH", "For text, one on each line: the tokenizer.json. Default: the one beside the model."
+    ),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from graphfit.cli.frame_options import DATA_HELP, with_frame_options
-from graphfit.cli.options import Dims, Format, Shapes, Target, TextOrJson
+from graphfit.cli.options import Dims, Format, MinScore, Shapes, Target, TaskName, TextOrJson
 from graphfit.cli.status import emit, warn
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.shapes import shapes_from
@@ -22,7 +22,11 @@ def command(
     shape: Shapes = None,
     dim: Dims = None,
     activations: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Another of the target's types, such as uint16.")
+        str | None,
+        typer.Option(metavar="TYPE", help="Use this type throughout, such as uint16, and do not search."),
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Another of the target's types, such as int4.")
     ] = None,
     calibration: Annotated[
         str, typer.Option(metavar="METHOD", help="minmax, or for ONNX percentile or entropy.")
@@ -33,11 +37,19 @@ def command(
     min_cosine: Annotated[
         float, typer.Option(help="Exit 1 if an output is further than this from float.")
     ] = 0.98,
+    task: TaskName = None,
+    min_score: MinScore = None,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Follow a saved recipe, and do not search.")
+    ] = None,
+    save_recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the recipe, as JSON.")
+    ] = None,
     format: Format = TextOrJson.TEXT,
     *,
     frames: FrameSettings,
 ) -> None:
-    """Quantise a float model with the scheme that the target wants."""
+    """Quantise a float model for the target, raising to 16 bits the layers that its task needs."""
     from graphfit.commands.quantize import quantize
     from graphfit.report.quantize import render_quantize
 
@@ -52,6 +64,11 @@ def command(
         calibration=calibration,
         exclude=exclude or (),
         min_cosine=min_cosine,
+        weights=weights,
+        task=task,
+        min_score=min_score,
+        recipe=recipe,
+        save_recipe=save_recipe,
     )
     for warning in result.warnings:
         warn(f"warning: {warning}")

@@ -6,7 +6,7 @@ import typer
 
 from graphfit.cli.device_options import Delegate, DeviceUrl, Strict, Timeout, ToolchainOptions
 from graphfit.cli.frame_options import DataPath, with_frame_options
-from graphfit.cli.options import Dims, Format, Shapes, Target, TextOrJson
+from graphfit.cli.options import Dims, Format, MinScore, Shapes, Target, TaskName, TextOrJson
 from graphfit.cli.status import emit
 from graphfit.errors import ToolchainError
 from graphfit.preprocessing.frame_settings import FrameSettings
@@ -44,6 +44,8 @@ def command(
         float | None,
         typer.Option(help="The largest error as a share of the peak. Default: 0.1 for an exact float model."),
     ] = None,
+    task: TaskName = None,
+    min_score: MinScore = None,
     timeout: Timeout = 300,
     format: Format = TextOrJson.TEXT,
     *,
@@ -73,6 +75,8 @@ def command(
         min_sqnr=min_sqnr,
         min_top1=min_top1,
         max_error=max_error,
+        task=task,
+        min_score=min_score,
         timeout=timeout,
     )
     emit(json.dumps(result.to_dict(), indent=2) if format is TextOrJson.JSON else render_validation(result))

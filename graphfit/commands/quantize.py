@@ -1,111 +1,143 @@
-"""Quantise a float model with the scheme that its target wants, and measure what that cost."""
+"""Quantise a float model so that it keeps its task on the target, and measure what that cost."""
 
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graphfit.errors import InputError, ToolchainError
+from graphfit.errors import InputError
 from graphfit.files import StrPath, check_destination
+from graphfit.fixing.pipeline import Pipeline
+from graphfit.fixing.request import Request
 from graphfit.formats import ModelSource, load
 from graphfit.graph import Model
 from graphfit.linting.finding import detect
-from graphfit.preprocessing.feeds import load_data, translate_feed
+from graphfit.preprocessing.feeds import DataSource, load_data
 from graphfit.preprocessing.frame_settings import FrameSettings
-from graphfit.preprocessing.samples import spread
-from graphfit.profiles import load_profile
-from graphfit.progress import report_progress
+from graphfit.profiles import Profile, load_profile
 from graphfit.quantization.carry_over import carry_over
-from graphfit.quantization.preparation import check_excluded, prepare
+from graphfit.quantization.examiner import Examiner
+from graphfit.quantization.job import Job
+from graphfit.quantization.preparation import check_float, check_names, sizes_to_freeze
 from graphfit.quantization.quantizers import Quantizer
+from graphfit.quantization.recipe import Recipe, read_recipe
 from graphfit.quantization.result import QuantizeResult
 from graphfit.quantization.scheme import scheme_for
-from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
-from graphfit.simulate import simulate
-from graphfit.validation import Feed, OutputError, Reference
-from graphfit.validation.metrics import dequantized
+from graphfit.rewrite.catalogue import built_in_rules
+from graphfit.rewrite.rule import Kind
+from graphfit.shapes import DimArguments, ShapeArguments, format_shape, parse_shapes
+from graphfit.validation import Feed, Reference
+from graphfit.validation.gate import DEFAULT_COSINE, Thresholds
+from graphfit.validation.rubric import TaskChoice
+from graphfit.validation.sources import path_of
+from graphfit.validation.tasks import ENOUGH_SAMPLES, Metric
 
-CALIBRATION_SAMPLES = 100
-CHECKED_SAMPLES = 8
-MIN_COSINE = 0.98
+MOST_SAMPLES = 100
 
 
 def quantize(
     model: ModelSource,
     target: StrPath,
-    data: StrPath,
+    data: DataSource,
     output: StrPath,
     *,
     shapes: ShapeArguments | None = None,
     dims: DimArguments | None = None,
     frames: FrameSettings | None = None,
     activations: str | None = None,
+    weights: str | None = None,
     calibration: str = "minmax",
     exclude: Sequence[str] = (),
-    min_cosine: float = MIN_COSINE,
+    min_cosine: float = DEFAULT_COSINE,
+    task: str | None = None,
+    metric: Metric | None = None,
+    min_score: float | None = None,
+    recipe: StrPath | None = None,
+    save_recipe: StrPath | None = None,
 ) -> QuantizeResult:
-    """Calibrate on `data` and write `output`. A model that does not run is never written."""
-    if not -1 <= min_cosine <= 1:
-        raise InputError(f"--min-cosine {min_cosine}: a cosine is from -1 to 1")
-    original, destination, frames = (
-        load(model, parse_shapes(shapes, dims)),
-        Path(output),
-        frames or FrameSettings(),
-    )
-    profile = load_profile(target, original.format)
-    scheme = scheme_for(profile, activations, calibration)
-    check_destination(destination)
-    check_excluded(original, exclude)
-    prepare(original)
-    samples = load_data(original, data, frames, limit=CALIBRATION_SAMPLES)
-    for_qnn = profile.toolchain is not None and profile.toolchain.adapter == "ort-qnn"
+    """Calibrate on `data`, raise layers until the gate passes, and write `output`.
 
-    with tempfile.TemporaryDirectory(prefix="graphfit-") as scratch, Quantizer(original.format) as quantizer:
-        source = Path(scratch, f"float.{original.format}")
-        original.dialect.write(original, source)
-        report_progress(f"Calibrating on {len(samples.feeds)} samples")
-        made = quantizer.run(source, original.name, samples.feeds, scheme, for_qnn=for_qnn, exclude=exclude)
-        quantized = load(made, name=str(output))
-        sidecars = carry_over(original, quantized, frames.contract)
-        candidate = Path(scratch, f"candidate.{original.format}")
-        quantized.dialect.write(quantized, candidate)
-        report_progress("Comparing with the float model")
-        feeds = [
-            Feed(f"sample {n}", each) for n, each in enumerate(spread(samples.feeds, CHECKED_SAMPLES), 1)
-        ]
-        errors = _measure(replace(original, path=source), quantized, candidate, feeds)
-        simulation = simulate(quantized, profile)
+    `activations` or a `recipe` takes the place of the search. A model that does not run is never written.
+    """
+    thresholds, choice = Thresholds(min_cosine, score=min_score), TaskChoice(task, metric, min_score)
+    sizes, destination, frames = parse_shapes(shapes, dims), Path(output), frames or FrameSettings()
+    original = load(model, sizes)
+    profile = load_profile(target, original.format)
+    if recipe and (activations or weights or calibration != "minmax"):
+        raise InputError(f"{recipe}: a recipe sets the activations, weights and calibration; give it or them")
+    given = read_recipe(Path(recipe)) if recipe else None
+    asked = (
+        (given.activations, given.calibration, given.weights)
+        if given
+        else (activations, calibration, weights)
+    )
+    scheme = scheme_for(profile, *asked)
+    if given and given.raised and scheme.wide is None:
+        raise InputError(
+            f"{recipe}: it raises layers, and {profile.name} has no type wider than {scheme.activations}"
+        )
+    for path in (output, save_recipe):
+        if path:
+            check_destination(Path(path))
+    if save_recipe and Path(save_recipe).resolve() == destination.resolve():
+        raise InputError(f"{save_recipe}: the recipe would replace the model; give it another name")
+    check_names(original, exclude, "--exclude")
+    check_float(original)
+    samples = load_data(original, data, frames, limit=MOST_SAMPLES)
+    if frozen := sizes_to_freeze(original, samples.feeds, profile, lambda more: load(model, sizes | more)):
+        original = load(model, sizes | frozen)
+        listed = ", ".join(f"{name} {format_shape(shape)}" for name, shape in list(frozen.items())[:4])
+        samples.warnings.append(f"{profile.name} needs fixed sizes, so the data's are used: {listed}")
+    plan = given or Recipe(scheme.activations, scheme.weights, scheme.calibration)
+    feeds = [Feed(f"sample {number}", each) for number, each in enumerate(samples.feeds, 1)]
+
+    with (
+        tempfile.TemporaryDirectory(prefix="graphfit-") as scratch,
+        Quantizer(profile, scheme, Path(scratch), original.name) as quantizer,
+    ):
+        source = original.dialect.write(original, quantizer.new_path())[0]
+        on_disk = load(source, name=original.name)
+        with Reference(on_disk, feeds=feeds, task=choice) as reference:
+            job = Job(profile, quantizer, Examiner(on_disk, reference, thresholds), _rewritten)
+            searches = bool(scheme.wide and not activations and not given)
+            outcome = job.run(plan, exclude, replays=given is not None, searches=searches)
+        candidate, simulation = outcome.candidate, outcome.candidate.simulation
+        quantized = replace(candidate.model, name=str(output))
         cpu, findings = tuple(each.name for each in simulation.cpu), tuple(detect(simulation))
+        estimated_ms, partitions = simulation.latency.total_ms, len(simulation.partitions)
+        sidecars = carry_over(original, quantized, frames.contract)
         quantized.dialect.write(quantized, destination)
+    plan = replace(plan, raised=tuple(sorted(candidate.raised)), in_float=tuple(sorted(candidate.in_float)))
+    if save_recipe:
+        plan.save(Path(save_recipe))
+    if len(job.held_back) < ENOUGH_SAMPLES and outcome.comparison.score:
+        samples.warnings.append(f"the task's figure says little with fewer than {4 * ENOUGH_SAMPLES} samples")
     return QuantizeResult(
         model=original.name,
         output=str(output),
         target=profile.name,
         scheme=scheme,
         quantizer=quantizer.name,
-        samples=len(samples.feeds),
-        outputs=errors,
+        samples=len(feeds),
+        outputs=outcome.comparison.outputs,
         min_cosine=min_cosine,
         loads=simulation.loads,
-        partitions=len(simulation.partitions),
+        partitions=partitions,
         cpu=cpu,
         findings=findings,
         warnings=(*samples.warnings, *sidecars.write(destination)),
+        held_back=len(job.held_back),
+        task=outcome.comparison.score,
+        failures=tuple(outcome.failures),
+        recipe=plan,
+        applied=outcome.applied,
+        narrow_mac_share=outcome.narrow_mac_share,
+        estimated_ms=estimated_ms,
+        unraised_ms=outcome.unraised_ms,
     )
 
 
-def _measure(original: Model, quantized: Model, path: Path, feeds: Sequence[Feed]) -> tuple[OutputError, ...]:
-    pairs = list(zip(original.graph.outputs, quantized.graph.outputs, strict=True))
-    with Reference(original, feeds=feeds) as reference:
-        comparison = reference.check(
-            path,
-            convert_feed=lambda feed: translate_feed(feed, original, quantized),
-            convert_outputs=lambda got: {
-                old.name: dequantized(got[new.name], new.quantization) for old, new in pairs
-            },
-        )
-    if comparison.status == "broken":
-        raise ToolchainError(f"{original.name}: the quantised model is not written, as {comparison.reason}")
-    if not comparison.outputs:
-        raise InputError(f"{original.name}: the quantised model cannot be checked, as {comparison.reason}")
-    return comparison.outputs
+def _rewritten(model: Model, profile: Profile, path: Path) -> tuple[Model, dict[str, int]]:
+    request = Request([profile], [rule for rule in built_in_rules() if rule.kind is Kind.EXACT])
+    outcome = Pipeline(path_of(model), model, request, path, set()).run(lambda: None)
+    return load(path, name=model.name), {each.rule: each.count for each in outcome.applied}

@@ -9,6 +9,7 @@ from graphfit.files import StrPath
 from graphfit.fixing.interface.pin import pin_inputs
 from graphfit.formats import ModelSource, name_of
 from graphfit.formats.inputs import concerning
+from graphfit.preprocessing.feeds import DataSource
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.rewrite.editor import Editor
 from graphfit.runtimes.devices import parse_device
@@ -22,7 +23,9 @@ from graphfit.validation.gate import (
 )
 from graphfit.validation.pairing import Pair, choose_feeds, make_pair
 from graphfit.validation.result import ValidateResult
+from graphfit.validation.rubric import TaskChoice
 from graphfit.validation.sources import models_on_disk, reshaped
+from graphfit.validation.tasks import Metric
 
 
 def validate(
@@ -32,7 +35,7 @@ def validate(
     *,
     shapes: ShapeArguments | None = None,
     dims: DimArguments | None = None,
-    data: StrPath | None = None,
+    data: DataSource | None = None,
     frames: FrameSettings | None = None,
     tail: "ModelSource | None" = None,
     pin: Mapping[str, Any] | None = None,
@@ -46,18 +49,26 @@ def validate(
     min_sqnr: float | None = None,
     min_top1: float | None = None,
     max_error: float | None = None,
+    task: str | None = None,
+    metric: Metric | None = None,
+    min_score: float | None = None,
     timeout: float = DEFAULT_TIMEOUT_S,
 ) -> ValidateResult:
     """Compare the models' outputs, and prove where `fixed` really runs.
 
     They must agree up to rounding, unless `fixed` is a quantised form of `original`, `approximate` is
-    set or a threshold is given. `tail` and `pin` repeat what `fix` split off and pinned.
+    set or a threshold is given. `tail` and `pin` repeat what `fix` split off and pinned. With `data`,
+    the model is also scored at its `task`, or by `metric(expected, actual)`, which must reach `min_score`.
     """
     check_timeout(timeout)
     where, sizes = parse_device(device), parse_shapes(shapes, dims)
-    is_gated = approximate or (min_cosine, min_sqnr, min_top1) != (None, None, None)
+    is_gated = approximate or any(each is not None for each in (min_cosine, min_sqnr, min_top1, min_score))
+    if data is None and (task or metric or min_score is not None):
+        raise InputError("a model is scored at its task only on real inputs; give --data")
     cosine = DEFAULT_COSINE if min_cosine is None else min_cosine
-    thresholds = Thresholds(cosine, DEFAULT_SQNR_DB if min_sqnr is None else min_sqnr, min_top1, max_error)
+    thresholds = Thresholds(
+        cosine, DEFAULT_SQNR_DB if min_sqnr is None else min_sqnr, min_top1, max_error, min_score
+    )
     request = Request(
         target, where, delegate, options, strict, run, frames.samples if frames else None, timeout
     )
@@ -75,6 +86,7 @@ def validate(
                 _pin_original(pair, pin, own)
             lossy = is_gated or pair.was_quantized
             choose_feeds(pair, data, frames, lossy)
+            pair.task = None if data is None else TaskChoice(task, metric, min_score)
             results.append(validate_pair(pair, request, thresholds, lossy))
     return results[0] if "" in olds else ValidateResult.of_bundle(results)
 

@@ -1,8 +1,11 @@
 """Feeds for a model from `--data`, and the same frames as feeds for the model that it was made from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +20,14 @@ from graphfit.preprocessing.fitting import fit
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.frames import Frame, picture
 from graphfit.preprocessing.image_input import ImageInput, as_image, image_inputs, the_image_input
-from graphfit.preprocessing.samples import Arrays, readers, spread
+from graphfit.preprocessing.samples import Arrays, Reader, readers, spread
+from graphfit.preprocessing.texts import text_samples
 from graphfit.progress import report_progress
 from graphfit.wording import few_families
 
 DEFAULT_SAMPLES = 64
+#: A file or folder; or feeds, each a mapping from input names to arrays, or the one input's array.
+DataSource = StrPath | Iterable[Any]
 
 
 @dataclass
@@ -33,7 +39,7 @@ class Data:
 
 def load_data(
     model: Model,
-    path: StrPath,
+    source: DataSource,
     settings: FrameSettings | None = None,
     *,
     original: Model | None = None,
@@ -43,7 +49,7 @@ def load_data(
     settings = settings or FrameSettings()
     limit = settings.samples or limit
     loader = _Loader(model, original, settings)
-    files = spread(readers(Path(path), settings), limit)
+    files = spread(_readers(model, source, settings, limit), limit)
     share = -(-limit // len(files))
     feeds: list[Feed] = []
     for done, read in enumerate(files):
@@ -58,6 +64,30 @@ def load_data(
         )
     translated = [translate_feed(feed, model, original) for feed in feeds] if original else []
     return Data(feeds, translated, list(dict.fromkeys(loader.warnings)))
+
+
+def _readers(model: Model, source: DataSource, settings: FrameSettings, limit: int) -> Sequence[Reader]:
+    if not isinstance(source, str | PathLike):
+        if isinstance(source, Mapping) or not isinstance(source, Iterable):
+            raise InputError(f"data: give a path or a list of feeds, not a {type(source).__name__}")
+        # An iterator may never end, and may fill the same buffers again.
+        feeds = spread(source, limit) if isinstance(source, Sequence) else islice(source, limit)
+        samples = [_given_arrays(f"feed {number}", feed) for number, feed in enumerate(feeds, 1)]
+        if not samples:
+            raise InputError("data: it holds no feeds")
+    elif Path(source).suffix.lower() == ".txt" or settings.tokenizer:
+        samples = text_samples(model, Path(source), settings.tokenizer, limit)
+    else:
+        return readers(Path(source), settings)
+    return [lambda: samples]
+
+
+def _given_arrays(name: str, feed: Any) -> Arrays:
+    try:
+        items = feed.items() if isinstance(feed, Mapping) else [("", feed)]
+        return Arrays(name, {key: np.asarray(value).copy() for key, value in items})
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name}: give an array, or a mapping from input names to arrays") from error
 
 
 def translate_feed(feed: Feed, source: Model, target: Model) -> Feed:

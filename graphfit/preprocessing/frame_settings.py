@@ -38,6 +38,7 @@ class FrameSettings:
     frame_format: str | None = None
     yuv: str | None = None
     samples: int | None = None
+    tokenizer: str | None = None  # For text: a tokenizer.json, or its folder.
 
     def __post_init__(self) -> None:
         for name, valid in (("flip", FLIPS), ("frame_format", RAW_FORMATS), ("yuv", YUV_CODINGS)):

@@ -165,6 +165,8 @@ class QuantizationScheme(Table):
     symmetric_activations: bool = False
     symmetric_weights: bool = True
     matching_scales: list[str] = []
+    narrow_operands: dict[str, int] = {}  # By operator: the computed input that stays in 8 bits beside 16.
+    norm_scales: str | None = None  # The type of a normalisation's scale, if not that of the weights.
     evidence: Evidence | None = None
 
 
@@ -200,6 +202,7 @@ class Profile(Table):
     name: str = ""
     format: Format = "onnx"
     description: str = ""
+    chip: str = ""  # The one that its facts were measured for, where they differ between chips.
     extends: list[str] = []
     drop: list[str] = []
     evidence: Evidence | None = None

@@ -2,33 +2,55 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from graphfit.errors import InputError, ToolchainError, first_line
+from graphfit.graph import Model
 from graphfit.preprocessing.arrays import Feed
-from graphfit.quantization.scheme import Scheme
+from graphfit.profiles import Profile
+from graphfit.quantization.scheme import FLOAT, Scheme
 from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.environments import QUANTIZER
 from graphfit.runtimes.process import START_LIMIT_S, Worker
+from graphfit.validation.sources import path_of
 
-BACKENDS = {"onnx": "quantizers:OrtQuantizer", "tflite": "quantizers:EdgeQuantizer"}
+BACKENDS = {
+    "onnx": "graphfit.quantization.ort_worker:OrtQuantizer",
+    "tflite": "graphfit.quantization.edge_worker:EdgeQuantizer",
+}
 EDGE_QUANTIZER = "ai-edge-quantizer"
 TIME_LIMIT_S = 4 * 3600.0
 
 
 class Quantizer:
-    def __init__(self, model_format: str) -> None:
-        is_here = model_format == "onnx" or find_spec("ai_edge_quantizer") is not None
+    """Calibrate once, then `make` any number of models. Its files go in `folder`."""
+
+    def __init__(self, profile: Profile, scheme: Scheme, folder: Path, model_name: str) -> None:
+        is_here = profile.format == "onnx" or find_spec("ai_edge_quantizer") is not None
         python = sys.executable if is_here else QUANTIZER.launch(QUANTIZER.locate())[0]
-        self._worker = Worker(python, BACKENDS[model_format], {}, {}, parse_device(None))
-        self.name = ""
+        self._worker = Worker(python, BACKENDS[profile.format], {}, {}, parse_device(None))
+        self._folder, self._format, self._model_name, self._numbers = (
+            folder,
+            profile.format,
+            model_name,
+            count(),
+        )
+        self._ranges, self.scheme, self.name = folder / "ranges.json", scheme, ""
+        stated = profile.quantization
+        self._settings = asdict(scheme) | {
+            "ranges": str(self._ranges),
+            "narrow_operands": stated.narrow_operands,
+            "norm_scales": stated.norm_scales,
+            **{key: [] for key in ("raised", "exclude", "wide_inputs", "wide_outputs", "float_outputs")},
+        }
 
     def __enter__(self) -> Self:
         try:
@@ -46,25 +68,47 @@ class Quantizer:
     def __exit__(self, *_exception: object) -> None:
         self._worker.close()
 
-    def run(
-        self,
-        source: Path,
-        name: str,
-        feeds: Sequence[Feed],
-        scheme: Scheme,
-        *,
-        for_qnn: bool,
-        exclude: Sequence[str],
-    ) -> Path:
-        """Quantise the file `source`, whose folder is for scratch files. Returns the new file."""
-        folder, output = source.parent, source.with_stem("quantized")
-        job = asdict(scheme) | {"output": str(output), "for_qnn": for_qnn, "exclude": list(exclude)}
-        job["feeds"] = [_saved(feed, folder / f"feed{index}.npz") for index, feed in enumerate(feeds)]
+    def new_path(self) -> Path:
+        return self._folder / f"model{next(self._numbers)}.{self._format}"
+
+    def fold(self, source: Path) -> Path:
+        """An ONNX model as the quantiser wants it."""
+        return self._run("fold", source)
+
+    def calibrate(self, model: Model, feeds: Sequence[Feed]) -> None:
+        saved = [_saved(feed, self._folder / f"feed{index}.npz") for index, feed in enumerate(feeds)]
+        self._run("calibrate", path_of(model), feeds=saved)
+
+    def ranges(self) -> dict[str, list[float]]:
+        """The least and the greatest value of each activation of an ONNX model."""
+        return dict(json.loads(self._ranges.read_text()))
+
+    def make(self, model: Model, raised: Collection[str], in_float: Collection[str]) -> Path:
+        """The nodes named in `raised` get the scheme's wide type."""
+        if self.scheme.wide == FLOAT:
+            raised, in_float = (), {*raised, *in_float}
+        graph = model.graph
+        first = {node.name for tensor in graph.inputs for node in tensor.consumers}
+        last = {tensor.producer.name for tensor in graph.outputs if tensor.producer}
+        return self._run(
+            "quantize",
+            path_of(model),
+            raised=sorted(raised),
+            exclude=sorted(in_float),
+            wide_inputs=not first.isdisjoint(raised),
+            wide_outputs=not last.isdisjoint(raised),
+            float_outputs=not last.isdisjoint(in_float),
+        )
+
+    def _run(self, step: str, source: Path, **settings: Any) -> Path:
+        output = self.new_path()
+        job = self._settings | settings | {"step": step, "output": str(output)}
         events: list[dict[str, Any]] = []
         request: dict[str, Any] = {"model": str(source), "options": {"job": json.dumps(job)}, "feeds": []}
         self._worker.call("execute", TIME_LIMIT_S, events.append, **request)
         if "error" in events[0]:
-            raise InputError(f"{name}: {self.name} cannot quantise it: {first_line(events[0]['error'])}")
+            cause = first_line(events[0]["error"])
+            raise InputError(f"{self._model_name}: {self.name} cannot quantise it: {cause}")
         return output
 
 

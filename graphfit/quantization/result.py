@@ -4,8 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from graphfit.linting.finding import Finding
+from graphfit.quantization.recipe import Recipe
 from graphfit.quantization.scheme import Scheme
 from graphfit.validation import OutputError
+from graphfit.validation.tasks import Score
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,9 @@ class QuantizeResult:
     target: str
     scheme: Scheme
     quantizer: str
+    #: All that were read. `held_back` of them were kept from the calibration and the search.
     samples: int
-    #: Against the float model on the CPU: the worst over some of the calibration samples.
+    #: Against the float model on the CPU, on the samples held back.
     outputs: tuple[OutputError, ...]
     min_cosine: float
     #: These four are the simulator's prediction for the quantised model.
@@ -25,16 +28,30 @@ class QuantizeResult:
     cpu: tuple[str, ...]
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
+    held_back: int = 0
+    #: On the samples held back. None if the task is not known.
+    task: Score | None = None
+    failures: tuple[str, ...] = ()
+    recipe: Recipe | None = None
+    #: How often each rule and each step of the preparation was used.
+    applied: dict[str, int] | None = None
+    #: The share of the MACs in layers with 8-bit activations.
+    narrow_mac_share: float | None = None
+    #: The cost model's estimates: for this model, and for the one with no layer raised.
+    estimated_ms: float | None = None
+    unraised_ms: float | None = None
 
     @property
     def passed(self) -> bool:
-        return all(each.mismatch is None and each.cosine >= self.min_cosine for each in self.outputs)
+        return not self.failures
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {
+        nested = {
+            "scheme": asdict(self.scheme),
             "outputs": [each.to_dict() for each in self.outputs],
             "findings": [each.to_dict() for each in self.findings],
-            "cpu": list(self.cpu),
-            "warnings": list(self.warnings),
+            "task": self.task and self.task.to_dict(),
+            "recipe": self.recipe and self.recipe.to_dict(),
+            **{key: list(getattr(self, key)) for key in ("cpu", "warnings", "failures")},
         }
-        return {"schema": 1, **vars(self), "scheme": asdict(self.scheme), **lists, "passed": self.passed}
+        return {"schema": 1, **vars(self), **nested, "passed": self.passed}

@@ -4,32 +4,59 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from graphfit.report.figures import scored, with_worst_part
 from graphfit.wording import counted
 
 if TYPE_CHECKING:
     from graphfit.quantization.result import QuantizeResult
 
+LISTED_OUTPUTS = 6
+
 
 def render_quantize(result: QuantizeResult) -> str:
     placement = f"{counted(result.partitions, 'partition')}, {counted(len(result.cpu), 'node')} on the CPU"
+    calibrated = counted(result.samples - result.held_back, "sample")
     lines = [
-        f"Wrote {result.output}: {result.scheme}",
-        f"  calibrated on {counted(result.samples, 'sample')} by {result.quantizer}",
-        f"  predicted on {result.target}: {placement if result.loads else 'it does not load'}",
-        "Against the float model, on the CPU, at worst over calibration samples:",
+        f"{'PASS' if result.passed else 'FAIL'}: wrote {result.output}: {result.scheme}",
+        *(f"  - {failure}" for failure in result.failures),
+        f"Recipe, calibrated on {calibrated} by {result.quantizer}:",
+        *_recipe(result),
+        f"Predicted on {result.target}: {placement if result.loads else 'it does not load'}{_cost(result)}",
+        "Against the float model on the CPU, on "
+        + (f"{counted(result.held_back, 'sample')} held back:" if result.held_back else "the one sample:"),
+        *([f"  {scored(result.task)}"] if result.task else []),
     ]
-    for output in result.outputs:
-        top1 = "" if output.top1 is None else f", top-1 agreement {output.top1:.0%}"
-        figures = f"cosine {output.cosine:.4f}, SQNR {output.sqnr_db:.1f} dB{top1}"
-        lines.append(f"  {output.name}: {output.mismatch or figures}")
+    for output in sorted(result.outputs, key=lambda output: output.sqnr_db)[:LISTED_OUTPUTS]:
+        for name, each in with_worst_part(output):
+            figures = f"cosine {each.cosine:.4f}, SQNR {each.sqnr_db:.1f} dB"
+            lines.append(f"  {name}: {each.mismatch or figures}")
     lines += [
         f"{each.severity} {each.code}: {each.message}" for each in result.findings if each.severity != "note"
     ]
-    if result.cpu:
-        lines.append(f"`graphfit fix {result.output}` may move the CPU nodes to the accelerator.")
-    if not result.passed:
+    if not result.passed and result.loads:
         lines.append(
-            f"Failed: a cosine is below {result.min_cosine:g}. `graphfit validate` names the layer where the "
-            "models part; check the normalisation, or try 16-bit --activations or --exclude."
+            "`graphfit validate` names the layer where the models part. Check the normalisation, give more "
+            "--data, or leave that layer in float with --exclude."
         )
     return "\n".join(lines)
+
+
+def _recipe(result: QuantizeResult) -> list[str]:
+    lines, recipe = [], result.recipe
+    if result.applied:
+        lines.append(", ".join(f"{name} x{count}" for name, count in result.applied.items()))
+    if recipe and recipe.raised:
+        lines.append(f"{counted(len(recipe.raised), 'node')} raised to {result.scheme.wide}")
+    if recipe and recipe.in_float:
+        lines.append(f"{counted(len(recipe.in_float), 'node')} left whole or in float")
+    if result.narrow_mac_share is not None:
+        lines.append(f"{result.narrow_mac_share:.0%} of the MACs in 8 bits")
+    return [f"  {line}" for line in lines]
+
+
+def _cost(result: QuantizeResult) -> str:
+    if not result.loads or result.estimated_ms is None:
+        return ""
+    is_raised = result.unraised_ms and result.recipe and result.recipe.raised
+    against = f", against {result.unraised_ms:.3g} ms with none raised" if is_raised else ""
+    return f"; an estimated {result.estimated_ms:.3g} ms{against}"

@@ -1,6 +1,7 @@
 """The text form of `validate`'s result."""
 
 from graphfit.report.document import Block, Bullets, Heading, Table, as_text
+from graphfit.report.figures import scored, with_worst_part
 from graphfit.report.placements import cpu_nodes, summary
 from graphfit.validation.metrics import BEST_SQNR_DB, OutputError
 from graphfit.validation.result import ValidateResult
@@ -63,10 +64,11 @@ def _outputs(result: ValidateResult) -> list[Block]:
         f"fixed, {result.target}": result.fixed.comparison,
     }
     rows = [
-        [output.name, label, str(comparison.trials), *_figures(output)]
+        [name, label, str(comparison.trials), *_figures(each)]
         for label, comparison in comparisons.items()
         if comparison
         for output in comparison.outputs
+        for name, each in with_worst_part(output)
     ]
     if not rows:
         return []
@@ -76,9 +78,12 @@ def _outputs(result: ValidateResult) -> list[Block]:
         else ""
     )
     header = ["output", "run", "inputs", "max error", "of peak", "cosine", "SQNR", "top-1"]
+    width = len(header) - all(row[-1] == "-" for row in rows)
+    scores = [f"{label}: {scored(each.score)}" for label, each in comparisons.items() if each and each.score]
     return [
         Heading(f"Error against the original on the CPU{same}"),
-        Table(header, sorted(rows, key=lambda row: row[0])),
+        Table(header[:width], sorted((row[:width] for row in rows), key=lambda row: row[0])),
+        *([Heading("At its task"), Bullets(scores)] if scores else []),
     ]
 
 

@@ -55,7 +55,7 @@ def validate_pair(pair: Pair, request: Request, thresholds: Thresholds, lossy: b
     result = ValidateResult(
         profile.name, str(device), *runs, thresholds, exact=not lossy, warnings=pair.warnings
     )
-    with Reference(pair.original, feeds=pair.feeds[0] if pair.feeds else None) as reference:
+    with Reference(pair.original, feeds=pair.feeds[0] if pair.feeds else None, task=pair.task) as reference:
         validation = Validation(pair, reference, result)
         validation.predict(profile)
         validation.check_interface()
@@ -129,7 +129,7 @@ class Validation:
             faults = (
                 [f"{comparison.reason}{hint}"]
                 if result.exact
-                else result.thresholds.shortfalls(comparison.outputs)
+                else result.thresholds.shortfalls(comparison.outputs, comparison.score)
             )
             result.failures += faults
             if faults:

@@ -37,6 +37,16 @@ class Detector(Tallied):
         recall, precision = counts[::2] / np.maximum(counts[1::2], 1)
         return float(2 * recall * precision / (recall + precision)) if recall + precision else 0.0
 
+    def distance(self, sample: Sample) -> float:
+        if self.is_list:
+            return 0.0
+        (boxes, scores), (their_boxes, their_scores) = self._read(sample.want), self._read(sample.got)
+        shifts = np.abs(boxes - their_boxes).max(1) / _sizes(boxes).clip(min=1e-9) / BOX_SLACK
+        doubts = np.abs(scores - their_scores).max(1) / SCORE_SLACK
+        return float(
+            (np.square([shifts, doubts]).clip(max=100) @ np.maximum(scores, their_scores).max(1)).sum()
+        )
+
     def _read(self, outputs: Values) -> tuple[Array, Array]:
         boxes, scores = by_anchor(outputs[self.boxes])[:, :4], by_anchor(outputs[self.scores])[:, self.fields]
         if self.are_logits:
@@ -51,11 +61,15 @@ class Detector(Tallied):
             close = np.abs(boxes[kept, None] - their_boxes[theirs]).max(2) <= BOX_SLACK * sizes
             return np.asarray((close & (np.abs(scores[kept, 1:] - their_scores[theirs, 1]) < 0.5)).any(1))
         anchors, classes = np.nonzero(scores > THRESHOLD)
-        sizes = boxes[anchors, 2:].max(1)
-        if (sizes < 0).any():  # Offsets from an anchor box, which have no size of their own.
-            sizes = np.abs(boxes[anchors]).max(1).clip(min=1)
+        sizes = _sizes(boxes[anchors])
         close = np.abs(boxes[anchors] - their_boxes[anchors]).max(1) <= BOX_SLACK * sizes
         return np.asarray(close & (their_scores[anchors, classes] > THRESHOLD - SCORE_SLACK))
+
+
+def _sizes(boxes: Array) -> Array:
+    sizes = boxes[:, 2:].max(1)
+    # Offsets from an anchor box have no size of their own.
+    return np.asarray(np.abs(boxes).max(1).clip(min=1) if (sizes < 0).any() else sizes)
 
 
 def by_anchor(values: Array) -> Array:

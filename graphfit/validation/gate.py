@@ -62,10 +62,7 @@ class Thresholds:
         return " and ".join(missed)
 
     def least_for(self, score: Score) -> float:
-        least = score.least if self.score is None else self.score
-        if least is None:
-            raise InputError("a metric of your own needs min_score, the least that passes")
-        return least
+        return score.least if self.score is None else self.score
 
     def task_shortfall(self, score: Score | None) -> str | None:
         if score is None or score.cautious >= (least := self.least_for(score)):

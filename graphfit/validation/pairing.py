@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphfit.errors import InputError
-from graphfit.files import StrPath
 from graphfit.graph import Model
 from graphfit.graph.survey import is_quantized
 from graphfit.preprocessing.discovery import discover
-from graphfit.preprocessing.feeds import load_data, translate_feed
+from graphfit.preprocessing.feeds import DataSource, load_data, translate_feed
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.image_input import image_inputs
 from graphfit.runtimes.placement import Values
@@ -92,7 +91,7 @@ def make_pair(original: Model, fixed: Model, shapes: ShapeArguments | None, tail
     return Pair(sized, sized_like(fixed, sized), tail)
 
 
-def choose_feeds(pair: Pair, data: StrPath | None, frames: FrameSettings | None, lossy: bool) -> None:
+def choose_feeds(pair: Pair, data: DataSource | None, frames: FrameSettings | None, lossy: bool) -> None:
     original, fixed = pair.pinned or pair.original, pair.fixed
     if data is not None:
         loaded = load_data(

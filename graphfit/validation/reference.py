@@ -140,13 +140,15 @@ class Reference:
         """The model with the same random numbers as the original gets."""
         return with_seeds(ModelFiles(source, self._format).data) if self._random else source
 
-    def _run(self, runtime: Toolchain, source: ModelSource, feeds: Sequence[Values]) -> Execution:
+    def _run(
+        self, runtime: Toolchain, source: ModelSource, feeds: Sequence[Values], **options: str
+    ) -> Execution:
         folder = ModelFiles(source, self._format, self._folder).folder
-        return runtime.run(self.seeded(source), feeds, place=False, weights_folder=folder)
+        return runtime.run(self.seeded(source), feeds, options=options, place=False, weights_folder=folder)
 
-    def run(self, candidate: ModelSource, feeds: Sequence[Values]) -> Execution:
+    def run(self, candidate: ModelSource, feeds: Sequence[Values], threads: int = 1) -> Execution:
         """Run another model as the original was run."""
-        return self._run(self._candidates, candidate, feeds)
+        return self._run(self._candidates, candidate, feeds, threads=str(threads))
 
     def _make_baseline(self, given: Sequence[Feed] | None) -> Baseline:
         try:

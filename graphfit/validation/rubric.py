@@ -22,31 +22,46 @@ class TaskChoice:
 
     name: str | None = None
     metric: Metric | None = None
+    least: float | None = None
 
     def __post_init__(self) -> None:
         if self.name and self.metric:
             raise InputError("give a task or a metric, not both")
+        if self.metric and self.least is None:
+            raise InputError("a metric of your own needs min_score, the least that passes")
 
 
 class Rubric:
     """It reads all that it needs of the model at once."""
 
     def __init__(self, model: Model, choice: TaskChoice | None = None) -> None:
+        self._is_needed = choice is not None and choice.least is not None
         self._axis = 1 if model.format == "onnx" else -1
         self.parts = {each.name: found for each in model.graph.outputs if (found := parts_of(each))}
         self._recognizer = Recognizer(model, choice.name) if choice and not choice.metric else None
-        self.task: Task | None = OwnMetric(choice.metric) if choice and choice.metric else None
+        self.task: Task | None = (
+            OwnMetric(choice.metric, choice.least or 0) if choice and choice.metric else None
+        )
 
     def recognize(self, expected: Iterable[Values]) -> None:
         """Settle the task, once, from all of the original's outputs in real values."""
         if self._recognizer:
             self.task, self._recognizer = self._recognizer.task(list(expected)), None
+            if self.task is None and self._is_needed:
+                raise InputError("--min-score: the model's task is not known; name it with --task")
 
     def measure(self, samples: Sequence[Sample]) -> tuple[tuple[OutputError, ...], Score | None]:
         names = dict.fromkeys(name for sample in samples for name in sample.want)
         errors = tuple(self._output(name, [each for each in samples if name in each.want]) for name in names)
         is_comparable = errors and not any(error.mismatch for error in errors)
         return errors, self.task.score(samples) if self.task and is_comparable else None
+
+    def distances(self, samples: Sequence[Sample]) -> tuple[float, float]:
+        """Two measures that grow smoothly with the errors: of what the task reads, and of all outputs."""
+        outputs = [self._output(name, samples) for name in samples[0].want]
+        noise = sum(10 ** (-each.sqnr_db / 10) for output in outputs for each in output.parts or [output])
+        is_comparable = not any(output.mismatch for output in outputs)
+        return sum(map(self.task.distance, samples)) if self.task and is_comparable else 0.0, noise
 
     def _output(self, name: str, samples: Sequence[Sample]) -> OutputError:
         pairs = [(each.want[name], each.got[name]) for each in samples]

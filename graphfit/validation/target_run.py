@@ -1,7 +1,7 @@
 """Run a model on the target's real toolchain, and hold its outputs against the original's on the CPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphfit.validation.gate import Thresholds
 from graphfit.validation.metrics import OutputError
 from graphfit.validation.proof import disagreement
 from graphfit.validation.reference import Baseline, Comparison, Convert, Reference
+from graphfit.validation.tasks import ENOUGH_SAMPLES
 
 #: On made-up inputs an output may be near zero throughout, where float16 keeps no significant digit.
 NEGLIGIBLE_ERROR = 2e-3
@@ -34,6 +35,7 @@ class TargetRun:
             "real": self.real and placement_dict(self.real),
             "unexpected_cpu": [node.name for node in differs.unexpected] if differs else [],
             "outputs": [output.to_dict() for output in self.comparison.outputs] if self.comparison else [],
+            "task": self.comparison and self.comparison.score and self.comparison.score.to_dict(),
         }
 
 
@@ -83,11 +85,21 @@ def output_shortfalls(
     before: dict[str, OutputError] = {each.name: each for each in original.outputs} if original else {}
     failures: list[str] = []
     warnings: list[str] = []
+    if fixed.score and (missed := thresholds.task_shortfall(fixed.score)):
+        # Among a few samples, one close call that goes the other way is no sign of a fault.
+        is_telling = fixed.score.samples >= ENOUGH_SAMPLES or fixed.score.task == "embedding"
+        (failures if is_telling else warnings).append(
+            f"on the target, {missed}"
+            + ("" if is_telling else f"; give --samples {ENOUGH_SAMPLES} to judge by it")
+        )
     for output in fixed.outputs:
         found = thresholds.shortfall(output)
         if found is None:
             continue
-        if not real_data and not output.mismatch and output.max_abs < NEGLIGIBLE_ERROR:
+        at_fault = [part for part in output.parts if thresholds.shortfall(part)]
+        if thresholds.shortfall(replace(output, parts=())):
+            at_fault.append(output)
+        if not real_data and all(not each.mismatch and each.max_abs < NEGLIGIBLE_ERROR for each in at_fault):
             warnings.append(f"output '{output.name}' is too near zero to judge on the target; give --data")
             continue
         as_before = output.name in before and thresholds.shortfall(before[output.name]) is not None

@@ -34,8 +34,8 @@ class Score:
     value: float
     #: What other samples may give: `value`, less an allowance for having seen so few. The gate goes by it.
     cautious: float
-    #: What the task needs, unless the user asks for another. None for the user's own metric.
-    least: float | None
+    #: What the task needs, unless the user asks for another.
+    least: float
     samples: int
 
     def to_dict(self) -> dict[str, Any]:
@@ -45,11 +45,15 @@ class Score:
 class Task(ABC):
     name: str
     figure: str
-    least: float | None
+    least: float
 
     @abstractmethod
     def score(self, samples: Sequence[Sample]) -> Score | None:
         """None if the samples hold nothing to score."""
+
+    def distance(self, sample: Sample) -> float:
+        """For ranking faults that are too small to move the figure."""
+        return 0.0
 
     def _scored(self, value: float, cautious: float, samples: Sequence[Sample]) -> Score:
         allowed = min(value, cautious) if len(samples) >= ENOUGH_SAMPLES else value
@@ -111,6 +115,10 @@ class TopAnswer(Task):
         expected = near_best(np.take_along_axis(calls, picks, 1), calls[:, :1]).mean()
         return self._scored(np.concatenate(hits).mean(), expected, samples)
 
+    def distance(self, sample: Sample) -> float:
+        want, got = (self._rows(sample.feed, side[self.output]) for side in (sample.want, sample.got))
+        return float(np.take_along_axis(got - want, np.argsort(-want)[:, : 2 * RIVALS], 1).var(1).sum())
+
     @staticmethod
     def _rows(feed: Values, values: Array) -> Array:
         while values.ndim > 1 and values.shape[-1] == 1:
@@ -131,6 +139,9 @@ class Embedding(Tallied):
 
     def of_counts(self, counts: Array) -> float:
         return float(min(counts[0] / counts[1], 1.0))
+
+    def distance(self, sample: Sample) -> float:
+        return float(np.diff(self.tally(sample))[0])
 
     @staticmethod
     def _pooled(feed: Values, values: Array) -> Array:
@@ -175,7 +186,8 @@ class Segmenter(Tallied):
 @dataclass
 class OwnMetric(Task):
     metric: Metric
-    name, least = "custom", None
+    least: float
+    name = "custom"
 
     def __post_init__(self) -> None:
         self.figure = getattr(self.metric, "__name__", "metric")

@@ -1,0 +1,160 @@
+"""Find the fewest layers to raise: try none, try all, then rank them by their harm and bisect."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import log2
+
+import numpy as np
+
+from graphfit.formats import load
+from graphfit.graph import Model
+from graphfit.graph.survey import CONVERTERS
+from graphfit.preprocessing.arrays import Feed
+from graphfit.preprocessing.samples import spread
+from graphfit.profiles import Profile
+from graphfit.progress import report_progress
+from graphfit.quantization.blocks import Block, blocks_of, keeping_wide, macs_of
+from graphfit.quantization.examiner import Examiner
+from graphfit.quantization.quantizers import Quantizer
+from graphfit.quantization.switchboard import Switchboard
+from graphfit.simulate import Simulation, simulate
+from graphfit.validation.sources import path_of
+from graphfit.validation.tasks import Sample
+
+# The work is shared out by counts and not by the clock, so that every machine finds the same recipe. These
+# are the seconds that one core takes, roughly: for a MAC or an activation of a run, and for a weight or a
+# node of the quantiser's.
+MAC_S, VALUE_S, WEIGHT_S, NODE_S = 3e-11, 3e-9, 1e-7, 4e-3
+RANKING_S, BISECTING_S, TRIAL_S = 30, 60, 8
+FEWEST_SAMPLES, RANKING_SAMPLES = 12, 4
+#: The weight in a layer's harm of the outputs' noise, beside 1 for the harm to the task.
+NOISE_WEIGHT = 0.25
+
+
+@dataclass
+class Candidate:
+    raised: frozenset[str]
+    in_float: frozenset[str]
+    model: Model
+    simulation: Simulation
+
+    @cached_property
+    def refused(self) -> set[str]:
+        """The nodes that the target leaves to the CPU, but for conversions at the model's edges."""
+        cpu = self.simulation.cpu
+        return {each.name for each in cpu if each.node.op not in CONVERTERS or each.place == "island"}
+
+    def fits_as_well_as(self, other: "Candidate") -> bool:
+        mine, theirs = self.simulation, other.simulation
+        is_whole = len(mine.partitions) <= max(len(theirs.partitions), 1) and mine.islands <= theirs.islands
+        return not theirs.loads or (mine.loads and is_whole and len(self.refused) <= len(other.refused))
+
+
+class Search:
+    """It sees only the examiner's samples at `indices`."""
+
+    def __init__(
+        self, model: Model, profile: Profile, quantizer: Quantizer, examiner: Examiner, indices: Sequence[int]
+    ) -> None:
+        self._model, self._profile, self._quantizer, self._examiner = model, profile, quantizer, examiner
+        nodes = model.graph.nodes
+        sizes = [(t.is_constant, t.size) for node in nodes for t in node.reads() if t.is_static]
+        weights, values = (
+            sum(size for is_stored, size in sizes if is_stored == kind) for kind in (True, False)
+        )
+        self._run_s = MAC_S * macs_of(nodes) + VALUE_S * (values + weights) + 1e-3
+        self._make_s = WEIGHT_S * weights + NODE_S * len(nodes)
+        self._indices = spread(indices, max(FEWEST_SAMPLES, int(TRIAL_S / self._run_s)))
+        self._names = frozenset(node.name for node in nodes)
+        self._in_float: frozenset[str] = frozenset()
+        self._barred: set[str] = set()
+        self.narrow: Candidate | None = None
+
+    def make(self, raised: Collection[str], in_float: Collection[str]) -> Candidate:
+        model = load(self._quantizer.make(self._model, raised, in_float), name=self._model.name)
+        return Candidate(frozenset(raised), frozenset(in_float), model, simulate(model, self._profile))
+
+    def plainest(self, in_float: Collection[str]) -> Candidate:
+        """Nothing raised. What the target refuses only as integers stays in float, if it has floats."""
+        report_progress(f"Quantising to {self._quantizer.scheme.activations}")
+        best = self.make((), in_float)
+        refused = best.refused & self._names - best.in_float
+        if refused and not self._profile.quantization.integer_only:
+            refused -= {each.name for each in simulate(self._model, self._profile).cpu}
+            if refused and not best.fits_as_well_as(other := self.make((), best.in_float | refused)):
+                best = other
+        self.narrow, self._in_float = best, best.in_float
+        return best
+
+    @cached_property
+    def widest(self) -> Candidate:
+        """All raised that can be without opening an island."""
+        assert self.narrow
+        report_progress(f"Quantising to {self._quantizer.scheme.wide}")
+        best = self._raising(self._names)
+        while not best.fits_as_well_as(self.narrow):
+            if not (refused := (best.refused - self.narrow.refused) & best.raised):
+                return self.narrow
+            self._barred |= refused
+            best = self._raising(self._names)
+        return best
+
+    def best(self, feeds: Sequence[Feed]) -> Candidate:
+        """The candidate with the fewest raised that passes with room to spare; else the widest."""
+        narrow = self.narrow
+        assert narrow
+        if self._has_room(narrow):
+            return narrow
+        if self.widest is narrow or not self._has_room(self.widest):
+            return self.widest
+        ranked, best = self._ranked(feeds), self.widest
+        trial_s = self._make_s + self._run_s * len(self._indices)
+        steps = min(max(int(BISECTING_S / trial_s), 2), int(log2(len(ranked))) + 2)
+        failing, passing = 0, len(ranked)
+        for step in range(steps):
+            if passing - failing <= 1:
+                break
+            report_progress("Raising the most harmful layers", step, steps)
+            middle = (failing + passing) // 2
+            candidate = self._raising(keeping_wide(ranked[:middle]))
+            if candidate.fits_as_well_as(narrow) and self._has_room(candidate):
+                passing, best = middle, candidate
+            else:
+                failing = middle
+                path_of(candidate.model).unlink()
+        return best
+
+    def _raising(self, names: Collection[str]) -> Candidate:
+        return self.make(set(names) - self._barred - self._in_float, self._in_float)
+
+    def _has_room(self, candidate: Candidate) -> bool:
+        return self._examiner.has_room(self._examiner.samples(candidate.model, self._indices))
+
+    def _ranked(self, feeds: Sequence[Feed]) -> list[Block]:
+        """Most harmful first: each block alone is in 8 bits, and is held against the model with none."""
+        model, is_onnx = self._model, self._model.format == "onnx"
+        runs = RANKING_S / (self._run_s + (0 if is_onnx else self._make_s / RANKING_SAMPLES))
+        blocks = blocks_of(model, max(int(runs / 2), 8))
+        count = min(max(int(runs / len(blocks)), 1), 2 * RANKING_SAMPLES)
+        if is_onnx:
+            tensors = (tensor for block in blocks for tensor in block.tensors)
+            board, feeds = Switchboard(model, tensors, self._quantizer.ranges()), spread(feeds, count)
+            exact = board.run((), feeds)
+        else:
+            indices = spread(self._indices, count)
+            exact = [each.got for each in self._examiner.samples(self.widest.model, indices)]
+        harms = []
+        for done, block in enumerate(blocks):
+            report_progress("Ranking layers", done, len(blocks))
+            if is_onnx:
+                samples = list(map(Sample, feeds, exact, board.run(block.tensors, feeds)))
+            else:
+                candidate = self._raising(self._names - {node.name for node in block.nodes})
+                found = self._examiner.samples(candidate.model, indices)
+                samples = [each._replace(want=want) for each, want in zip(found, exact, strict=True)]
+                path_of(candidate.model).unlink()
+            harms.append(self._examiner.reference.rubric.distances(samples))
+        shares = np.nan_to_num(harms, nan=1e30, posinf=1e30)
+        shares /= np.median(shares, 0) + 1e-30
+        return [blocks[index] for index in np.argsort(-(shares @ [1, NOISE_WEIGHT]), kind="stable")]
