@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from statistics import median
 
 from graphfit.benchmarking.result import BenchResult, BudgetCheck, Difference, Measurement, Recommendation
+from graphfit.benchmarking.routes import ROUTES, choice_of
 from graphfit.benchmarking.settings import Budget
 from graphfit.benchmarking.statistics import paired_ratio
-
-CHOICES = {"CPU": "CPU", "GPU": "GPU", "NNAPI": "NNAPI", "vendor": "vendor SDK"}
 
 
 def conclude(result: BenchResult, budgets: Sequence[Budget]) -> None:
@@ -108,11 +107,11 @@ def _from_times(best: Measurement, on_cpu: Measurement | None) -> Recommendation
         return Recommendation("CPU", (*reasons, *_split(best)), measured=True)
     if on_cpu is None:
         reasons.append("The CPU alone was not measured.")
-    if best.route == "NNAPI":
-        reasons.append("NNAPI is deprecated from Android 15; for a known chip, measure its vendor's SDK too.")
+    if best.route in ROUTES.entries():
+        reasons.append(ROUTES.entries()[best.route].advice)
     if best.sustained and best.sustained.throttled:
         reasons.append("The device throttled in the sustained run; the time above allows for that.")
-    return Recommendation(CHOICES[best.route], (*reasons, *_split(best), *_start_up(best)), measured=True)
+    return Recommendation(choice_of(best.route), (*reasons, *_split(best), *_start_up(best)), measured=True)
 
 
 def _from_placement(emulated: Sequence[Measurement], on_cpu: Measurement | None) -> Recommendation:
@@ -131,7 +130,7 @@ def _from_placement(emulated: Sequence[Measurement], on_cpu: Measurement | None)
     )
     reasons += [*_split(best), *(_start_up(best) if fits else []), "Confirm it on the board with --device."]
     return Recommendation(
-        CHOICES[best.route] if fits else "CPU", (*reasons, *_cpu_time(on_cpu)), measured=False
+        choice_of(best.route) if fits else "CPU", (*reasons, *_cpu_time(on_cpu)), measured=False
     )
 
 

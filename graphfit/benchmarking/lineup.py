@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from graphfit.benchmarking.result import BenchResult, Measurement
+from graphfit.benchmarking.routes import ROUTES
 from graphfit.benchmarking.runners import AndroidRunner, Runner, WorkerRunner
 from graphfit.benchmarking.settings import Setting
 from graphfit.benchmarking.workload import Workload, make_workload
@@ -15,7 +16,7 @@ from graphfit.files import StrPath
 from graphfit.graph import Model, Unknown
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.profiles import Profile
-from graphfit.runtimes import Placement, Toolchain
+from graphfit.runtimes import MissingToolchainError, Placement, Toolchain
 from graphfit.runtimes.android import AndroidToolchain
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.model_files import ModelFiles
@@ -46,9 +47,8 @@ class Entry:
 def route_of(profile: Profile, runtime: Runtime) -> str:
     if runtime.is_cpu or runtime.adapter == "litert-xnnpack":
         return "CPU"
-    if "nnapi" in str(dict(runtime.options)).casefold():
-        return "NNAPI"
-    return "GPU" if profile.device == "GPU" else "vendor"
+    own = (name for name, route in ROUTES.entries().items() if route.is_taken_by(runtime))
+    return next(own, "GPU" if profile.device == "GPU" else "vendor")
 
 
 def plan_entries(
@@ -103,17 +103,23 @@ class Lineup:
     frames: FrameSettings
     strict: bool
     timeout: float
-    #: For each model: its files, its path on the device, and its frames.
-    _shared: dict[Model, tuple[ModelFiles, tuple[str, dict[str, str]], Workload]] = field(
+    #: For each model and way of sending it: its files, its path on the device, and its frames.
+    _shared: dict[tuple[Model, type], tuple[ModelFiles, tuple[str, dict[str, str]], Workload]] = field(
         default_factory=dict
     )
 
     def start(self, entry: Entry) -> Runner | None:
-        """None if the model does not load."""
+        """None if the model does not load, or the device has no runtime for a baseline."""
         measurement = entry.measurement
         reopen = partial(entry.runtime.open, self.device, self.timeout)
         with working_on(f"Starting {measurement.label}"):
-            toolchain = self.stack.enter_context(reopen())
+            try:
+                toolchain = self.stack.enter_context(reopen())
+            except MissingToolchainError as error:
+                if not measurement.is_baseline:
+                    raise
+                self._warn([f"the CPU alone was not measured: {error}"])
+                return None
             self.result.system = self.result.system | toolchain.system
             measurement.versions, measurement.emulator = toolchain.versions, emulator_of(toolchain)
             options = {"strict": "1"} if self.strict and not entry.runtime.is_cpu else {}
@@ -140,15 +146,15 @@ class Lineup:
                 f"{toolchain.name} only compiles, so there is nothing to time; "
                 "on the board, give --device and its --delegate"
             )
-        if model not in self._shared:
+        if (key := (model, type(toolchain))) not in self._shared:
             # The first process to need a model fetches it for all, and is the last to be closed.
             files = ModelFiles(model.path, model.format)
             wants_resize = self.data is not None or self.frames.size is not None
             can_resize = wants_resize and self._can_resize(entry)
             workload = make_workload(model, self.data, self.frames, can_resize)
-            self._shared[model] = files, self.stack.enter_context(toolchain.staged(files)), workload
+            self._shared[key] = files, self.stack.enter_context(toolchain.staged(files)), workload
             self._warn(workload.warnings)
-        files, staged, workload = self._shared[model]
+        files, staged, workload = self._shared[key]
         measurement.inputs, measurement.preprocessing = workload.inputs, workload.preprocessing
         return WorkerRunner(measurement, toolchain, files, staged, workload, options)
 

@@ -31,7 +31,7 @@ class Measurement:
     model: str
     target: str
     setting: Setting
-    #: "CPU", "GPU", "NNAPI" or "vendor": the kind of deployment that it stands for.
+    #: "CPU", "GPU", "vendor" or one of `ROUTES`: the kind of deployment that it stands for.
     route: str
     #: Added to show the CPU alone, and not asked for.
     is_baseline: bool = False
@@ -144,7 +144,7 @@ class BudgetCheck:
 
 @dataclass(frozen=True)
 class Recommendation:
-    #: "NNAPI", "vendor SDK", "GPU" or "CPU".
+    #: "vendor SDK", "GPU", "CPU" or one of `ROUTES`.
     choice: str
     reasons: tuple[str, ...]
     #: False if it rests on placement alone, since the accelerator's times were an emulator's.

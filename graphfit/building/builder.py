@@ -108,7 +108,9 @@ class Builder:
     ) -> Values | None:
         """Returns the target's outputs for the first feed, if it gives any."""
         result = self.result
-        options = {"compile_to": str(self.folder / self.model_file)} if self.packager.suffix else {}
+        options = (
+            {"compile_to": str(self.folder / self.model_file), "offline": "1"} if self.packager.suffix else {}
+        )
         if self.picture and self.picture.is_compiled_in:
             options |= {key: json.dumps(values) for key, values in self.picture.scaling.items()}
         feeds = [self._compiled_feed(feed.values) for feed, _ in usable] if toolchain.runs else []

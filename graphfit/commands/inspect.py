@@ -37,8 +37,13 @@ def inspect(
     chosen = target or (evidence.target if is_known else None)
     profile = load_target(chosen, format) if chosen else None
     result.target = profile.name if profile else None
-    if evidence.partitions == 0 and (evidence.accelerator or profile) and result.target != "cpu":
+    if evidence.failure:
+        result.failures.append(f"the accelerator failed: {evidence.failure}")
+    elif evidence.partitions == 0 and (evidence.accelerator or profile) and result.target != "cpu":
         result.failures.append("the accelerator took nothing, and the whole model ran on the CPU")
+    elif evidence.refused and evidence.partitions is None and evidence.accelerator_count is None:
+        op, reason = next(iter(evidence.refused.items()))
+        result.failures.append(f"the log shows only refusals, such as of {op}: {reason}")
     if loaded:
         result.predicted = predict(loaded, profile) if profile else None
         name_nodes(evidence, loaded, result.predicted)

@@ -7,21 +7,20 @@ from statistics import median
 
 import numpy as np
 
+from graphfit.inspecting.accelerators import called, read_trouble, shown_in
 from graphfit.inspecting.record import CPU, CrossingCost, Evidence, Segment, Slice, Timer
 from graphfit.runtimes import PlacedNode, logs
+from graphfit.runtimes.logs import COPIES
 from graphfit.runtimes.onnx_verdicts import KERNEL_PROVIDERS
 
-TARGETS = {"qnn": "qnn-htp", "nnapi": "nnapi", "coreml": "coreml", "webgpu": "webgpu"}
-COPIES = ("MemcpyFromHost", "MemcpyToHost")
 KERNEL_TIME = "_kernel_time"
 SUMMARY = re.compile(
     r"(?i)number of partitions supported by (\w+)(?: EP)?: (\d+),? number of nodes in the graph: (\d+),? "
     r"number of nodes supported by \w+(?: EP)?: (\d+)"
 )
 #: A provider that took nothing is in no placement, but its source files are in the log.
-SOURCE_FILE = re.compile(
-    r"\b(qnn|nnapi|coreml|webgpu|tensorrt|openvino|cuda)_(?:execution_provider|context)\."
-)
+SOURCE_FILE = re.compile(r"\b(?!cpu_)([a-z]+)_execution_provider\.")
+FAILED = r"(?:EP Error:? (?!\*)|This session contains graph nodes that are assigned to the default CPU EP).*"
 NOT_LOADED = re.compile(
     r"Specified provider '(\w+)' is not in available|Failed to (?:create|load) (\w+ExecutionProvider)"
 )
@@ -32,22 +31,26 @@ def _unit(provider: str) -> str:
 
 
 def _evidence(kind: str, accelerator: str | None) -> Evidence:
-    return Evidence(kind, "onnx", TARGETS.get((accelerator or "").casefold()), accelerator)
+    known = called(accelerator, "onnx")
+    return Evidence(kind, "onnx", known.target if known else None, accelerator)
 
 
 def read_log(text: str) -> Evidence | None:
     placed, summaries, missing = logs.ort_placed_nodes(text), SUMMARY.findall(text), NOT_LOADED.search(text)
-    if not (placed or summaries or missing):
-        return None
     named = [_unit(provider) for provider, _ in placed if _unit(provider) != CPU] + [
         each[0] for each in summaries
     ]
     named += [_unit(missing[1] or missing[2])] if missing else []
-    evidence = _evidence("ONNX Runtime log", next(iter(named + SOURCE_FILE.findall(text)), None))
+    named += [shown.name] if (shown := shown_in(text, "onnx")) else SOURCE_FILE.findall(text)
+    evidence = _evidence("ONNX Runtime log", next(iter(named), None))
+    read_trouble(evidence, text, FAILED)
     if missing:
+        evidence.failure = evidence.failure or f"{missing[1] or missing[2]} did not load"
+    if not (placed or summaries or evidence.failure or evidence.refused):
+        return None
+    if evidence.failure:
         evidence.partitions = 0
-        evidence.notes.append(f"{missing[1] or missing[2]} did not load")
-    if summaries:
+    elif summaries:
         _, partitions, total, taken = summaries[-1]
         evidence.partitions, evidence.accelerator_count = int(partitions), int(taken)
         evidence.cpu_count = int(total) - int(taken)
@@ -82,7 +85,7 @@ def _read_placement(evidence: Evidence, placed: list[tuple[str, list[tuple[str, 
             evidence.partitions, evidence.accelerator_count = 1, len(nodes) or count
             evidence.segments.append(Segment(_unit(provider), nodes))
         else:
-            evidence.partitions += max(count, 1)
+            evidence.partitions += max(count - (len(listed) - len(nodes)), not listed)
             evidence.segments += [Segment(_unit(provider), [node]) for node in nodes]
     if not is_counted:
         evidence.partitions = None

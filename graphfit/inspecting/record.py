@@ -48,6 +48,8 @@ class Evidence:
     accelerator_count: int | None = None
     #: Reasons by operator type, for logs that name no node.
     refused: dict[str, str] = field(default_factory=dict)
+    #: The line which says that the accelerator failed.
+    failure: str | None = None
     timers: list[Timer] = field(default_factory=list)
     crossing: CrossingCost | None = None
     notes: list[str] = field(default_factory=list)

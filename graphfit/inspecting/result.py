@@ -14,7 +14,7 @@ class InspectResult:
     evidence: Evidence
     target: str | None = None
     predicted: Placement | None = None
-    #: The accelerator took nothing, or less than predicted.
+    #: The accelerator failed, or took nothing, or less than predicted.
     failures: list[str] = field(default_factory=list)
     differences: list[str] = field(default_factory=list)
     saved: str | None = None

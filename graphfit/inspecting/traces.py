@@ -10,6 +10,7 @@ from statistics import median
 from typing import Any
 
 from graphfit.inspecting import onnxruntime_logs, tflite_logs
+from graphfit.inspecting.accelerators import accelerators
 from graphfit.inspecting.perfetto_trace import Edge, pair_edges
 from graphfit.inspecting.record import CPU, Evidence, Segment, Slice, Timer
 from graphfit.runtimes import PlacedNode
@@ -18,7 +19,7 @@ from graphfit.runtimes.logs import ProfiledStep
 #: TFLite's markers: the operator, the node's number and its subgraph's.
 TFLITE_MARKER = re.compile(r"(.+)@(\d+)/0")
 TFLITE_PHASES = ("Invoke", "invoke", "AllocateTensors", "ModifyGraphWithDelegate")
-UNIT_WORD = re.compile(r"(?i)(?<![a-z])(cpu|npu|gpu|dsp|htp|qnn|nnapi)(?![a-z])")
+UNITS = ("cpu", "npu", "gpu", "dsp")
 MOST_TIMERS = 40
 
 
@@ -70,11 +71,18 @@ def read_slices(slices: Sequence[Slice], kind: str) -> Evidence | None:
     if operators:
         tflite_logs.schedule_of_steps(evidence, operators)
         evidence.format, evidence.target = "tflite", tflite_logs.target_of(evidence.accelerator)
+        if evidence.accelerator is None:
+            evidence.partitions = None
+            evidence.notes.append(
+                "XNNPACK's and the GPU's partitions leave no slice, so these are only the CPU's"
+            )
         return evidence
+    words = "|".join([*UNITS, *(word for each in accelerators() for word in each.words if word != "xnnpack")])
+    unit_word = re.compile(f"(?i)(?<![a-z])({words})(?![a-z])")
     steps = [
         Segment(unit[1].upper(), [PlacedNode(name, "")], median(times))
         for (name, track), times in by_name.items()
-        if (unit := UNIT_WORD.search(name) or UNIT_WORD.search(track))
+        if (unit := unit_word.search(name) or unit_word.search(track))
     ]
     if steps:
         evidence.set_schedule(steps, merge=False)

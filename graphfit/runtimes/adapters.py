@@ -35,8 +35,12 @@ class Adapter:
     read: Callable[[Mapping[str, Any], ModelFiles], Placement] | None = None
     #: Given the facts of the system, what stands in for the accelerator there.
     emulator: Callable[[Mapping[str, str]], str | None] = lambda system: None
+    #: Given the options and those facts, how the system differs from what the options assume.
+    warnings: Callable[[Mapping[str, str], Mapping[str, str]], list[str]] | None = None
     #: Words in an error which mean that a driver is missing, and not that the model is refused.
     no_driver: tuple[str, ...] = ()
+    #: For a kind of device that needs one, its own subclass of `Toolchain`, as "module:Class".
+    on_device: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_ort(self) -> bool:

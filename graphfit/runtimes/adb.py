@@ -1,7 +1,6 @@
 """An Android device, which has no Python: the runtimes' stock benchmark programs do the work."""
 
 import hashlib
-import os
 import re
 import secrets
 import shlex
@@ -12,15 +11,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from graphfit.errors import InputError, first_line
+from graphfit.errors import first_line
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.errors import DeviceError, MissingToolchainError, WorkerDiedError
+from graphfit.runtimes.worker import system
 
-SCRATCH = "/data/local/tmp"
+SCRATCH, SYS = "/data/local/tmp", "/sys"
 QUICK_S, TRANSFER_S = 30.0, 1800.0
 #: adb's own status cannot tell a failed program from a lost device, so the shell prints the program's.
 STATUS = "graphfit-status="
 FIRST_SIGNAL_STATUS = 129
+#: Where a DSP looks for libraries unless it is told otherwise. Its list is separated by semicolons.
+DSP_FOLDERS = ("/vendor/lib/rfsa/adsp", "/vendor/dsp/cdsp", "/system/lib/rfsa/adsp", "/dsp")
 PROPERTIES = {
     "board": "ro.product.model",
     "chip": "ro.soc.model",
@@ -58,12 +60,16 @@ class Adb:
             raise DeviceError(f"{self.device}: {cause}")
         return int(status), output
 
-    def run(self, words: Sequence[str], limit: float) -> tuple[int, str]:
-        """Run a program, with its own folder searched for libraries. A crash raises."""
-        folder = shlex.quote(os.path.dirname(next(word for word in words if word.startswith("/"))))
+    def run(self, words: Sequence[str], limit: float, folders: Sequence[str] = ()) -> tuple[int, str]:
+        """Run a program, with `folders` searched for libraries. A crash raises."""
+        paths = {
+            "LD_LIBRARY_PATH": ":".join(folders),
+            "ADSP_LIBRARY_PATH": ";".join([*folders, *DSP_FOLDERS]),
+        }
+        settings = [f"{name}={shlex.quote(path)}" for name, path in paths.items() if folders]
         # The device's own limit, since a program outlives the adb that started it.
         timed = shlex.join(["timeout", str(int(limit) + 5), *words])
-        status, output = self.script(f"LD_LIBRARY_PATH={folder} ADSP_LIBRARY_PATH={folder} {timed}", limit)
+        status, output = self.script(" ".join([*settings, timed]), limit)
         if FIRST_SIGNAL_STATUS <= status < 255:
             raise WorkerDiedError(f"the runtime crashed on {self.device} (signal {status - 128})", log=output)
         return status, output
@@ -78,6 +84,12 @@ class Adb:
                 f"adb push {name} {SCRATCH}/ && adb shell chmod +x {SCRATCH}/{name}"
             )
         return output.strip()
+
+    def files_in(self, folders: Sequence[str]) -> dict[str, str]:
+        """The libraries' paths, by name. An earlier folder's come first."""
+        _, output = self.script("ls -d " + " ".join(f"{shlex.quote(folder)}/*.so" for folder in folders))
+        paths = [line for line in reversed(output.splitlines()) if line.startswith("/")]
+        return {path.rpartition("/")[2]: path for path in paths}
 
     def push(self, files: Mapping[str, bytes]) -> str:
         """Copy files to a folder named by their hash, unless they are there. Returns the last's path."""
@@ -102,65 +114,14 @@ class Adb:
         return facts | {"os": f"Android {facts.get('os', '')}".strip()}
 
     def sensors(self) -> dict[str, dict[str, float]]:
-        from graphfit.runtimes.worker.system import SENSORS
-
-        patterns = " ".join(f"/sys/{pattern}" for sources in SENSORS.values() for pattern, _ in sources)
-        found = re.findall(r"^(/sys/.*):(-?\d+)$", self.script(f"grep -H . {patterns}")[1], re.MULTILINE)
-        return {
-            kind: {
-                Path(path).parent.name: int(value) / divisor
-                for pattern, divisor in sources
-                for path, value in found
-                if Path(path).match(pattern)
-            }
-            for kind, sources in SENSORS.items()
-        }
+        patterns = " ".join(f"{SYS}/{pattern}" for pattern in system.SENSOR_FILES)
+        found = re.findall(
+            rf"^{re.escape(SYS)}/(.*):(.*)$", self.script(f"grep -H . {patterns}")[1], re.MULTILINE
+        )
+        return system.readings(dict(found))
 
     def close(self) -> None:
         if self._pushed:
             self._pushed.clear()
             with suppress(DeviceError, WorkerDiedError):
                 self.script(shlex.join(["rm", "-rf", self.folder]))
-
-
-PERF_TEST_LEVELS = {"off": "0", "basic": "1", "extended": "2", "all": "99"}
-
-
-def perf_test_flags(options: Mapping[str, str]) -> list[str]:
-    """onnxruntime_perf_test's flags for an adapter's options."""
-    from graphfit.runtimes.worker.ort import CPU, OWN_OPTIONS
-
-    provider = options.get("provider", CPU).removesuffix("ExecutionProvider").casefold()
-    given = {key: value for key, value in options.items() if key not in OWN_OPTIONS}
-    strict = options.get("strict") == "1" and provider != "cpu"
-    if provider == "qnn" and "backend_path" not in given:
-        given.setdefault("backend_type", "htp")
-    settings = [f"{key}|{value}" for key, value in given.items()]
-    if provider == "nnapi":
-        wanted = [key for key, value in given.items() if value.casefold() in ("1", "true")]
-        settings = list(dict.fromkeys(wanted + ["NNAPI_FLAG_CPU_DISABLED"] * strict))
-    flags = ["-e", provider, "-I", "-S", "0", "-o", PERF_TEST_LEVELS[options.get("optimization", "all")]]
-    flags += ["-x", options.get("threads", "0")] + (["-i", " ".join(settings)] if settings else [])
-    return flags + (["-C", "session.disable_cpu_ep_fallback|1"] if strict else [])
-
-
-def benchmark_model_flags(adapter: str, options: Mapping[str, str]) -> list[str]:
-    """benchmark_model's flags for an adapter and its options."""
-    from graphfit.runtimes.worker.litert import OWN_OPTIONS
-
-    given = {key: value for key, value in options.items() if key not in OWN_OPTIONS}
-    # Left on, XNNPACK would take what the accelerator refuses, and hide it.
-    flags = {"use_xnnpack": str(options.get("kernels") == "xnnpack").lower()}
-    if int(options.get("threads", 0)):
-        flags["num_threads"] = options["threads"]
-    if adapter == "litert-android":
-        flags |= given
-        if given.get("use_nnapi") == "true" and options.get("strict") == "1":
-            flags["disable_nnapi_cpu"] = "true"
-    elif adapter == "litert-delegate":
-        flags["external_delegate_path"] = options["path"]
-        if given:
-            flags["external_delegate_options"] = ";".join(f"{key}:{value}" for key, value in given.items())
-    elif adapter not in ("litert-cpu", "litert-xnnpack"):
-        raise InputError(f"{adapter} cannot run over adb; give the device's delegate with --delegate PATH")
-    return [f"--{name}={value}" for name, value in flags.items()]

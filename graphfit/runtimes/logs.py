@@ -8,7 +8,21 @@ from graphfit.errors import first_line
 from graphfit.registry import Registry
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-ERROR_STARTS = ("ERROR: ", "Error: ", "WARNING: (?=Attempting)", r"\[E:onnxruntime:.*?\] ")
+#: Nodes that ONNX Runtime adds between two providers, and lists among the accelerator's.
+COPIES = ("MemcpyFromHost", "MemcpyToHost")
+APPLIED = re.compile(
+    r"(?:applied|Though) (\w+) delegate.*?will (be completely|be partially|not be)(?:.*?w/ (\d+))?"
+)
+PROFILE_ROW = re.compile(
+    r"(?:[A-Z]+: )?\s*(\S.*?)\s+((?:(?:\d+(?:\.\d+)?|-?nan)%?\s+){5,})(?:\[(.*)\](?::(\d+))?|(Delegate/.*))"
+)
+ERROR_STARTS = (
+    "ERROR: ",
+    "Error: ",
+    "WARNING: (?=Attempting)",
+    r"WARN: (?=\w+ acceleration is unsupported)",
+    r"\[E:onnxruntime:.*?\] ",
+)
 
 
 def plain(log: str) -> str:
@@ -25,20 +39,23 @@ class Wording:
     noise: tuple[str, ...] = ()
     #: The reason for each refused node in a log, by the node's name or operator.
     refusals: Callable[[str], dict[str, str]] = lambda log: {}
+    #: The likely causes of what a log shows, where the tool gives none.
+    hints: Callable[[str], list[str]] = lambda log: []
 
 
 WORDINGS: Registry[Wording] = Registry(__name__, "wording")
 
 
 def complaints(log: str, count: int = 3) -> list[str]:
-    """The last few distinct error lines."""
+    """The last few distinct error lines, after any hint."""
     wordings = WORDINGS.entries().values()
     starts = [*(each.error for each in wordings if each.error), *ERROR_STARTS]
     found = re.findall(f"(?:{'|'.join(starts)})(.+)", plain(log), re.MULTILINE)
     bare = (re.sub(r"(?:ERROR: )?\[[\w/.]+:\d+\]", "", line).strip() for line in found)
     lines = [first_line(line) for line in bare if line]
     noise = ["Traceback", *(word for each in wordings for word in each.noise)]
-    return list(dict.fromkeys(line for line in lines if not any(word in line for word in noise)))[-count:]
+    said = list(dict.fromkeys(line for line in lines if not any(word in line for word in noise)))[-count:]
+    return [*(hint for each in wordings for hint in each.hints(log)), *said]
 
 
 def refusals(log: str) -> dict[str, str]:
@@ -75,6 +92,14 @@ def ort_placed_nodes(log: str) -> list[tuple[str, list[tuple[str, str]]]]:
     return placed
 
 
+def applied_delegate(log: str) -> tuple[str, int, bool] | None:
+    """The first that benchmark_model applied: its name, its partitions, and whether it took every node."""
+    found = APPLIED.search(log)
+    if found is None:
+        return None
+    return found[1], 0 if found[2] == "not be" else int(found[3] or 1), found[2] == "be completely"
+
+
 @dataclass(frozen=True)
 class ProfiledStep:
     op: str
@@ -83,19 +108,24 @@ class ProfiledStep:
     index: int | None
     milliseconds: float
 
+    @property
+    def is_inside_delegate(self) -> bool:
+        """XNNPACK and the GPU list their own operators so, and give a partition no row."""
+        return self.index is None and self.name.startswith("Delegate/")
+
 
 def tflite_profile(log: str) -> list[ProfiledStep]:
     """The main subgraph's "Run Order" table of benchmark_model's operator profile."""
     section = plain(log).rpartition("Regular Benchmark Runs")[2].partition("Run Order")[2]
-    steps, column = [], 0
+    steps, columns = [], list[str]()
     for line in section.partition("Top by")[0].splitlines():
-        header = re.findall(r"\[([^\]]+)\]", line)
-        row = re.search(
-            r"([A-Za-z]\S*(?: \S*[^\s\d%]\S*)*)\s+((?:[\d.]+%?\s+){5,})\[(.*)\](?::(\d+))?\s*$", line
-        )
-        if "avg ms" in header:
-            column = header.index("avg ms") - 1
-        elif row and len(numbers := row[2].split()) > column:
-            index = int(row[4]) if row[4] else None
-            steps.append(ProfiledStep(row[1], row[3], index, float(numbers[column].rstrip("%"))))
+        if "[avg ms]" in line:
+            columns = re.findall(r"\[([^\]]+)\]", line)[1:-1]
+        elif columns and (row := PROFILE_ROW.fullmatch(line.rstrip())):
+            # From the right, since an operator's type may end in a number too.
+            cells = dict(zip(reversed(columns), reversed(row[2].replace("%", "").split()), strict=False))
+            # Like operators of several partitions share one row.
+            calls = max(1.0, float(cells.get("times called", 1))) if row[5] else 1.0
+            index, milliseconds = int(row[4]) if row[4] else None, float(cells.get("avg ms", 0)) * calls
+            steps.append(ProfiledStep(row[1], row[5] or row[3], index, milliseconds))
     return steps

@@ -131,7 +131,7 @@ def _groups_from_log(log: str, names: NodeNames) -> list[tuple[str, list[tuple[s
     groups = []
     for provider, nodes in logs.ort_placed_nodes(log):
         if nodes and provider != CPU:
-            groups += [(provider, [node]) for node in nodes]
+            groups += [(provider, [node]) for node in nodes if node[1] not in logs.COPIES]
         else:
             groups.append((provider, nodes or everything))
     return groups

@@ -108,11 +108,15 @@ def cpu_alone(format: str, beside: Runtime) -> Runtime:
 
 
 def emulator_of(toolchain: Toolchain) -> str | None:
-    """What stands in for the accelerator, if the model does not run on the real one."""
-    return toolchain.adapter.emulator(toolchain.system)
+    return toolchain.emulator
 
 
 def version_warnings(profile: Profile, toolchain: Toolchain) -> list[str]:
+    """How the toolchain and its device differ from those that the profile describes."""
+    return [*_other_versions(profile, toolchain), *toolchain.warnings()]
+
+
+def _other_versions(profile: Profile, toolchain: Toolchain) -> list[str]:
     """A profile's `version` is a number, or packages with numbers such as "onnxruntime 1.32"."""
     declared = profile.toolchain
     if declared is None or declared.adapter != toolchain.name or toolchain.device.kind == "adb":

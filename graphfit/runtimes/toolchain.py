@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 from graphfit.errors import InputError, ToolchainError, first_line
@@ -24,6 +25,7 @@ from graphfit.runtimes.process import START_LIMIT_S, Worker
 DEFAULT_TIMEOUT_S = 300.0
 LONGEST_TIMEOUT_S = 86400
 TRANSFER_LIMIT_S = 1800.0
+ANDROID = "graphfit.runtimes.android:AndroidToolchain"
 NO_DEVICE = "found no device"
 
 
@@ -72,6 +74,15 @@ class Toolchain:
     def system(self) -> dict[str, str]:
         """The board, processor, operating system and drivers."""
         return dict(self.worker.call("describe_system", START_LIMIT_S))
+
+    @property
+    def emulator(self) -> str | None:
+        """What stands in for the accelerator, if the model does not run on the real one."""
+        return self.adapter.emulator(self.system)
+
+    def warnings(self) -> list[str]:
+        """What is amiss with the device, as far as is known by now."""
+        return self.adapter.warnings(self.options, self.system) if self.adapter.warnings else []
 
     def __enter__(self) -> Self:
         return self
@@ -190,7 +201,7 @@ class Toolchain:
         """The model's path for the worker, and the options that find its weights."""
         data = files.with_node_names() if named else None
         if self.device.kind != "local":
-            yield self._upload(data or files.data, files), {}
+            yield self._upload({**files.weights(), f"graphfit-model.{files.format}": data or files.data}), {}
             return
         finds_weights = self.adapter.is_ort
         if files.path and (data is None or (files.weight_files and not finds_weights)):
@@ -209,9 +220,8 @@ class Toolchain:
         finally:
             path.unlink(missing_ok=True)
 
-    def _upload(self, data: bytes, files: ModelFiles) -> str:
-        """Copy the model to the board, unless the same bytes are there already."""
-        contents = {**files.weights(), f"graphfit-model.{files.format}": data}
+    def _upload(self, contents: Mapping[str, bytes]) -> str:
+        """Copy files to the board, unless the same bytes are there already. Returns the last's path."""
         digest = hashlib.sha256(
             b"".join(hashlib.sha256(each).digest() for each in contents.values())
         ).hexdigest()
@@ -248,9 +258,9 @@ def open_toolchain(
 
     `cache` is a folder for verdicts (default: $GRAPHFIT_VERDICT_CACHE, else none).
     """
-    kind = Toolchain
-    if parse_device(device).kind == "adb":
-        from graphfit.runtimes.android import AndroidToolchain as kind
+    classes = {"adb": ANDROID, **find_adapter(adapter, (options or {}).get("provider")).on_device}
+    special = classes.get(parse_device(device).kind)
+    kind: type[Toolchain] = resolve_name(special) if special else Toolchain
     toolchain = kind(adapter, options, device, cache=cache, timeout=timeout)
     try:
         _ = toolchain.versions

@@ -18,8 +18,6 @@ class Build:
 BuildReader = Callable[[Model, Node], Build]
 #: By the operator that stands for a compiled partition. A vendor adds its own in a module called `compiled`.
 BUILD_READERS: Registry[BuildReader] = Registry(__name__, "compiled")
-for _op in ("custom.edgetpu-custom-op", "custom.NeutronGraph"):
-    BUILD_READERS.add(_op, lambda model, node: Build())
 
 
 def compiled_nodes(model: Model) -> list[Node]:

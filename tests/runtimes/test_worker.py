@@ -50,11 +50,14 @@ def test_sensors_are_read_in_degrees_and_megahertz(tmp_path):
     files = {
         "class/thermal/thermal_zone0/temp": "61500\n",
         "class/thermal/thermal_zone1/temp": "",
+        "class/thermal/thermal_zone2/temp": "-273000\n",
+        "class/thermal/thermal_zone3/temp": "4100\n",
+        "class/thermal/thermal_zone3/type": "vbat\n",
         "devices/system/cpu/cpufreq/policy4/scaling_cur_freq": "1800000\n",
         "class/devfreq/npu/max_freq": "1000000000\n",
     }
     for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     expected = {"celsius": {"thermal_zone0": 61.5}, "mhz": {"policy4": 1800}, "limit_mhz": {"npu": 1000}}
     assert system.sensors(str(tmp_path)) == expected

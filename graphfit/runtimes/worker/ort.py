@@ -15,7 +15,7 @@ LEVELS = {"off": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXT
 # Every other option is the provider's.
 OWN_OPTIONS = {
     *("provider", "library", "optimization", "threads", "strict", "verbose"),
-    *("weights_folder", "compile_to", "keep_warm", "profile_to", "skip_verdict"),
+    *("weights_folder", "compile_to", "keep_warm", "profile_to", "skip_verdict", "offline"),
 }
 VERBOSE, ERRORS_ONLY = 0, 3
 

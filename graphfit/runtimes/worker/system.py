@@ -7,7 +7,7 @@ import platform
 import re
 import sys
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 DRIVER_FILES = {
@@ -25,6 +25,14 @@ SENSORS = {
         ("class/devfreq/*/max_freq", 1e6),
     ],
 }
+SENSOR_FILES = [
+    *(pattern for each in SENSORS.values() for pattern, _ in each),
+    "class/thermal/thermal_zone*/type",
+]
+#: Phones list a battery's current, voltage and charge as thermal zones too.
+NO_TEMPERATURE = re.compile(r"ibat|vbat|vph|bcl|^socd?$")
+#: A zone that is switched off reads -273, -40 or 0.
+COLDEST, HOTTEST = 1, 150
 
 
 def _text(path: str | Path) -> str:
@@ -57,14 +65,24 @@ def describe() -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
-def sensors(root: str = "/sys") -> dict[str, dict[str, float]]:
-    readings: dict[str, dict[str, float]] = {kind: {} for kind in SENSORS}
+def readings(files: dict[str, str]) -> dict[str, dict[str, float]]:
+    """From the text of `SENSOR_FILES`, by their paths."""
+    found: dict[str, dict[str, float]] = {kind: {} for kind in SENSORS}
     for kind, sources in SENSORS.items():
         for pattern, divisor in sources:
-            for path in sorted(Path(root).glob(pattern)):
-                with suppress(ValueError):
-                    readings[kind][path.parent.name] = float(_text(path)) / divisor
-    return readings
+            for name in sorted(files):
+                path = PurePosixPath(name)
+                if path.match(pattern) and re.fullmatch(r"-?\d+", files[name]):
+                    value = int(files[name]) / divisor
+                    is_other = NO_TEMPERATURE.search(files.get(str(path.with_name("type")), ""))
+                    if kind != "celsius" or (COLDEST <= value <= HOTTEST and not is_other):
+                        found[kind][path.parent.name] = value
+    return found
+
+
+def sensors(root: str = "/sys") -> dict[str, dict[str, float]]:
+    paths = [path for pattern in SENSOR_FILES for path in Path(root).glob(pattern)]
+    return readings({path.relative_to(root).as_posix(): _text(path) for path in paths})
 
 
 def peak_memory() -> int | None:

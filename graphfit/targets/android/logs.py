@@ -3,13 +3,30 @@
 import re
 from dataclasses import replace
 
+from graphfit.inspecting.accelerators import Accelerator, add_accelerators
 from graphfit.inspecting.readers import log_reader, read_runtime_log
 from graphfit.inspecting.record import CPU, Evidence, Segment
 from graphfit.runtimes import PlacedNode
+from graphfit.targets.android.wording import refusals
 
 NNAPI_CHOICE = re.compile(r"findBestDeviceForEachOperation\((\w+)(?::(\d+))?\)\s*[=:] ?(\d+)(?: \((.+?)\))?")
 NNAPI_ONLY_DEVICE = re.compile(r"only one best device: \d+ = (\S+)")
 NNAPI_CPU = "nnapi-reference"
+
+add_accelerators(
+    Accelerator(
+        "NNAPI", "onnx", "nnapi", ("nnapi",), r"\bnnapi_execution_provider\.", "ResultCode: ANEURAL.*"
+    ),
+    Accelerator(
+        "NNAPI",
+        "tflite",
+        "nnapi",
+        ("nnapi",),
+        shows="refused by NNAPI delegate|NN API returned|NNAPI acceleration",
+        failure="NN API returned error .*",
+        refused=refusals,
+    ),
+)
 
 
 @log_reader("logcat with NNAPI lines")
@@ -56,8 +73,12 @@ def _behind_nnapi(runtime: Evidence, nnapi: Evidence) -> Evidence:
         nnapi,
         format=runtime.format,
         # NNAPI's lines do not show where one of the runtime's partitions ends and the next begins.
-        partitions=nnapi.partitions and max(nnapi.partitions, runtime.partitions or 0),
+        partitions=0
+        if runtime.failure
+        else nnapi.partitions and max(nnapi.partitions, runtime.partitions or 0),
         cpu=runtime.cpu,
+        refused=runtime.refused | nnapi.refused,
+        failure=runtime.failure,
         cpu_count=(runtime.cpu_count or 0) + (nnapi.cpu_count or 0),
         timers=runtime.timers,
         notes=notes,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphfit.runtimes.adapters import Adapter, add_adapters
 from graphfit.runtimes.environments import Environment
+from graphfit.targets.qualcomm.chips import other_chip
 
 
 class PluginEnvironment(Environment):
@@ -32,6 +33,8 @@ add_adapters(
         "pip install 'graphfit[qnn]'",
         {"provider": "QNNExecutionProvider", "soc_model": "57", "htp_arch": "75", "verbose": "1"},
         emulator=_emulator,
+        warnings=other_chip,
+        on_device={"adb": "graphfit.targets.qualcomm.phone:ProviderPhone"},
     ),
     Adapter(
         "litert-qualcomm",
@@ -47,5 +50,7 @@ add_adapters(
             (("ai-edge-litert==2.2.0",),),
         ),
         runs=False,
+        warnings=other_chip,
+        on_device={"adb": "graphfit.targets.qualcomm.phone:DelegatePhone"},
     ),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import subprocess
 import tempfile
 from importlib import import_module
@@ -11,6 +12,14 @@ from typing import Any
 
 from graphfit.runtimes.worker.base import Session, package_version
 from graphfit.runtimes.worker.ort import OrtSession
+
+EMULATING = ("x86_64", "amd64")
+
+
+def for_real_chip(options: dict[str, str]) -> dict[str, str]:
+    """It knows what it is. Its default power mode can be several times slower than a burst."""
+    kept = {key: value for key, value in options.items() if key not in ("soc_model", "htp_arch")}
+    return {"htp_performance_mode": "burst", **kept}
 
 
 class QnnSession(OrtSession):
@@ -22,6 +31,8 @@ class QnnSession(OrtSession):
         return {**super().plugin_versions(plugin), "qnn": sdk}
 
     def provider_options(self, given: dict[str, str], plugin: Any) -> dict[str, str]:
+        if platform.machine().casefold() not in EMULATING and self.options.get("offline") != "1":
+            given = for_real_chip(given)
         if "backend_path" in given or "backend_type" in given:
             return given
         return {

@@ -26,5 +26,6 @@ add_adapters(
         ),
         read=read_placement,
         emulator=lambda system: "the RKNN simulator",
+        on_device={"ssh": "graphfit.targets.rockchip.board:RknnBoard"},
     )
 )

@@ -2,15 +2,23 @@
 
 import re
 
+from graphfit.errors import first_line
 from graphfit.inspecting.readers import log_reader
 from graphfit.inspecting.record import CPU, CrossingCost, Evidence, Segment
 from graphfit.runtimes import PlacedNode
 from graphfit.targets.rockchip.layer_table import RKNN_ENDS, rknn_layers
 
+FAILED = r"(?m)^E RKNN: (?:\[[\d:.]+\] )?(.+)|RKNN init failed.*"
+
 
 @log_reader("an RKNN layer table")
 def read_rknn(text: str) -> Evidence | None:
     layers = rknn_layers(text)
+    failure = re.search(FAILED, text)
+    if failure and not layers:
+        return Evidence(
+            "RKNN log", "onnx", None, "NPU", partitions=0, failure=first_line(failure[1] or failure[0])
+        )
     if not layers:
         return None
     chip = re.search(r"(?i)\br[kv](?:35|11)\d\d\b", text)
@@ -26,6 +34,9 @@ def read_rknn(text: str) -> Evidence | None:
         )
         for layer in layers
     )
+    # The compiler also marks as errors the layers that it moves to the CPU.
+    if stopped := re.search("failed to submit.*|RKNN init failed.*", text):
+        evidence.failure = first_line(stopped[0])
     ends = [layer.microseconds for layer in rknn_layers(text, with_ends=True) if layer.op in RKNN_ENDS]
     if timed and any(ends):
         mean = sum(each or 0 for each in ends) / len(ends)

@@ -1,0 +1,1 @@
+"""Core ML, through ONNX Runtime's provider."""

@@ -1,0 +1,1 @@
+"""MediaTek's APU, through the Neuron delegate."""

@@ -1,0 +1,1 @@
+"""NXP's eIQ Neutron, in the i.MX 95."""

@@ -1,0 +1,1 @@
+"""VeriSilicon's NPU in the i.MX 8M Plus and the A311D, through the VX delegate."""
