@@ -126,6 +126,21 @@ def group(plan: Plan, assignment: Assignment, cured: Collection[Node] = ()) -> G
     return result
 
 
+def spare_dropped_failures(plan: Plan, assignment: Assignment) -> None:
+    """A node that the compiler would fail on does no harm in a partition that the runtime does not keep."""
+    if plan.profile.partitioning.max_partitions is None:
+        return
+    failing = {
+        step
+        for step, refusals in assignment.refusals.items()
+        if all(refusal.limit and refusal.limit.effect == "fail" for refusal in refusals)
+    }
+    if failing and failing <= group(plan, assignment, failing).dropped.keys():
+        for step in failing:
+            del assignment.refusals[step]
+            assignment.devices[step] = _best_device(plan.profile)
+
+
 def _best_device(profile: Profile) -> str:
     devices = profile.partitioning.devices
     return min(devices, key=lambda device: device.cost).name if devices else profile.device

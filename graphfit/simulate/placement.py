@@ -9,7 +9,7 @@ from typing import Literal
 from graphfit.errors import InputError
 from graphfit.graph import Graph, Model, Node
 from graphfit.profiles import Profile, Refusal
-from graphfit.simulate.assignment import Assignment, assign, compile_failures, group, opset_refusal
+from graphfit.simulate.assignment import Assignment, assign, compile_failures, group, opset_refusal, spare_dropped_failures
 from graphfit.simulate.crossings import crossing_tensors, size_of
 from graphfit.simulate.plan import Plan
 from graphfit.simulate.policies import feeders
@@ -60,6 +60,7 @@ class Outline:
         self.plan = Plan(model, profile)
         self.opset_refusal = opset_refusal(model, profile)
         self.assignment: Assignment = assign(self.plan, self.opset_refusal)
+        spare_dropped_failures(self.plan, self.assignment)
         grouping = group(self.plan, self.assignment)
         self.groups = grouping.groups
         self.index_of = {step: index for index, steps in enumerate(self.groups) for step in steps}

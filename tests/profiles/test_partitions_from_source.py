@@ -124,5 +124,7 @@ def test_a_profile_from_source_says_so():
         assert "not run on hardware" in profile.description
         entries = [profile, *profile.limits, *profile.ops.values()]
         entries += [limit for entry in profile.ops.values() for limit in entry.limits]
-        assert {entry.evidence.kind for entry in entries} <= {"source", "docs"}
+        measured = {entry.evidence.tool for entry in entries if entry.evidence.kind == "measured"}
+        assert all("GPU model builder" in tool for tool in measured)
+        assert {entry.evidence.kind for entry in entries} <= {"source", "docs", "measured"}
         assert all(entry.evidence.link.startswith("https://") for entry in entries)

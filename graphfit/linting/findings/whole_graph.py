@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphfit.formats.named_sizes import how_to_size
 from graphfit.linting.finding import Detected, detector
+from graphfit.profiles import Support, load_profile
 from graphfit.simulate.simulation import Simulation
 from graphfit.wording import counted
 
@@ -79,3 +80,27 @@ def mostly_on_cpu(simulation: Simulation) -> Detected:
     share = simulation.mac_share
     if simulation.loads and simulation.groups and share is not None and share < 0.5:
         yield f"{1 - share:.0%} of the MACs stay on the CPU", ()
+
+
+@detector("GF208", "warning")
+def fails_on_fallback(simulation: Simulation) -> Detected:
+    """The model fails on the devices where the runtime falls back to a lesser backend.
+
+    LiteRT's GPU delegate uses OpenGL on a phone that has no OpenCL. The application then gets an error, or
+    runs on the CPU. If such devices matter, add the named target to those that you lint and fix for.
+    """
+    name = simulation.profile.partitioning.options.get("fallback")
+    if not name or not simulation.loads:
+        return
+    support = Support(load_profile(name, simulation.profile.format))
+    failing = {
+        step: refusal
+        for step in simulation.index_of
+        if step not in simulation.plan.verdicts
+        for refusal in support.refusals(step)
+        if refusal.effect == "fail"
+    }
+    if failing:
+        cause = next(iter(failing.values())).message
+        nodes = [node for step in failing for node in simulation.nodes_of(step)]
+        yield f"the model may not load on some devices; see `--target {name}`: {cause}", nodes

@@ -49,7 +49,9 @@ def dynamic_tensors(node: Node, context: Context) -> Lowered | None:
     if not computed:
         return None
     target = context.profile.name
-    for name, tensor in computed.items():
+    # SLICE's kernel trusts a shape that the file states in full.
+    is_stated = node.op == "SLICE" and node.output.is_static and node.output.rank > 0
+    for name, tensor in () if is_stated else computed.items():
         if node.op in NEED_STORED or not _is_prepared(tensor):
             note = f"its {name} is computed at run time, and {target} refuses a graph with a dynamic tensor"
             return decided(node, [context.refusal(node, f"{node.op}: {note}", fails=True)])

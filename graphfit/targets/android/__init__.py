@@ -1,1 +1,1 @@
-"""Android's NNAPI."""
+"""Android's NNAPI, and LiteRT's GPU delegate."""
