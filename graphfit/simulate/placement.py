@@ -9,7 +9,14 @@ from typing import Literal
 from graphfit.errors import InputError
 from graphfit.graph import Graph, Model, Node
 from graphfit.profiles import Profile, Refusal
-from graphfit.simulate.assignment import Assignment, assign, compile_failures, group, opset_refusal, spare_dropped_failures
+from graphfit.simulate.assignment import (
+    Assignment,
+    assign,
+    compile_failures,
+    group,
+    opset_refusal,
+    spare_dropped_failures,
+)
 from graphfit.simulate.crossings import crossing_tensors, size_of
 from graphfit.simulate.plan import Plan
 from graphfit.simulate.policies import feeders

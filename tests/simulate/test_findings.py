@@ -46,6 +46,11 @@ CASES = {
         "67% of the MACs",
         (chain("Conv Conv Relu Conv"), "partitioning.stop_ops = ['Relu']"),
     ),
+    "GF208": (
+        (chain("Relu", "1,1,1,1,1,1"), "partitioning.options.fallback = 'rk3588'"),
+        "may not load on some devices",
+        (chain("Relu", "1,1,1,1,1,1"), ""),
+    ),
     "GF301": ((chain("Conv Sinh Conv"), ""), "estimated", (chain("Conv Sinh Conv", BIG), "")),
     "GF302": ((chain("Tanh " * 120), ""), "120 of", (chain("Tanh " * 120, BIG), "")),
     "GF303": (

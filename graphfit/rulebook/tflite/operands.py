@@ -36,7 +36,9 @@ def distinct_operands(node: Node, build: Builder) -> Proposal:
 def on_four_axes(node: Node, build: Builder) -> Proposal:
     """Run a CONCATENATION or SELECT of two or three axes on four, as a class token's needs on a GPU."""
     shape = shape_of(node.output)
-    if len(shape) not in (2, 3) or any(tensor.rank != len(shape) for tensor in node.inputs if tensor.size > 1):
+    if len(shape) not in (2, 3) or any(
+        tensor.rank != len(shape) for tensor in node.inputs if tensor.size > 1
+    ):
         return None
     added = 4 - len(shape)
 

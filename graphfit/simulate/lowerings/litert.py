@@ -51,7 +51,8 @@ def _as_loaded(tensor: Tensor, unpacks: Unpacks) -> Tensor:
 
 
 def _refusals(node: Node, context: Context, unpacks: Unpacks) -> list[Refusal]:
-    inputs = [_as_loaded(tensor, unpacks) for tensor in node.inputs]
+    seen = {tensor: _as_loaded(tensor, unpacks) for tensor in node.inputs}
+    inputs = [seen[tensor] for tensor in node.inputs]
     outputs = [_as_loaded(tensor, _nothing) for tensor in node.outputs]
     return context.support.refusals(like(node, inputs=inputs, outputs=outputs))
 

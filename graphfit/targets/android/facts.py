@@ -18,7 +18,7 @@ def _as_image(tensor: Tensor) -> tuple[int, ...]:
 def repeats_input(node: Node) -> bool:
     """Whether it reads the same computed tensor twice."""
     computed = [tensor for tensor in node.inputs if tensor and not tensor.is_constant]
-    return len({tensor.name for tensor in computed}) < len(computed)
+    return len(set(computed)) < len(computed)
 
 
 @fact
