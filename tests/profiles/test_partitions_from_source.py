@@ -117,7 +117,7 @@ def test_only_a_complete_list_refuses_the_operators_that_it_lacks():
 
 
 def test_a_profile_from_source_says_so():
-    prefixes = ("nnapi", "coreml", "tflite-gpu", "mtk", "a311d", "imx8mp", "imx95")
+    prefixes = ("nnapi", "coreml", "tflite-gpu", "mtk", "mt8195", "a311d", "imx8mp", "imx95")
     profiles = [profile for profile in list_profiles() if profile.name.startswith(prefixes)]
     assert len(profiles) >= 2 * len(prefixes)
     for profile in profiles:

@@ -47,9 +47,9 @@ CASES = {
         (chain("Conv Conv Relu Conv"), "partitioning.stop_ops = ['Relu']"),
     ),
     "GF208": (
-        (chain("Relu", "1,1,1,1,1,1"), "partitioning.options.fallback = 'rk3588'"),
+        (chain("Transpose", "2,2,2,2,2,2"), "partitioning.options.fallback = 'rk3588'"),
         "may not load on some devices",
-        (chain("Relu", "1,1,1,1,1,1"), ""),
+        (chain("Transpose", "2,2,2,2,2,2"), ""),
     ),
     "GF301": ((chain("Conv Sinh Conv"), ""), "estimated", (chain("Conv Sinh Conv", BIG), "")),
     "GF302": ((chain("Tanh " * 120), ""), "120 of", (chain("Tanh " * 120, BIG), "")),
