@@ -1,6 +1,7 @@
 """Put a model's large tensors into its file, or into a data file beside it."""
 
 from collections.abc import Collection, Iterable, Iterator
+from copy import copy
 from itertools import count
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from graphfit.files import atomic_writer
-from graphfit.formats.onnx.skim import LARGE_BYTES, SELF_LOCATION
+from graphfit.formats.onnx.skim import LARGE_BYTES, SELF_LOCATION, Placeholders
 from graphfit.formats.onnx.types import onnx_type
 from graphfit.formats.onnx.weights import Weights, is_elsewhere, stored_bytes
 from graphfit.graph import Array
@@ -49,13 +50,15 @@ class Storage:
             names = (f"{stem}{f'.{number}' if number else ''}.data" for number in count())
             written.append(path.with_name(next(name for name in names if name not in reserved_names)))
             self._write_data_file(large, written[-1])
+        placeholders = Placeholders()
         for tensor in tensors:
             if not outside or stored_bytes(tensor) < SMALLEST_EXTERNAL:
-                tensor.raw_data = b"".join(self._chunks(tensor))
+                size, chunks = stored_bytes(tensor), self._chunks(copy(tensor))
+                tensor.raw_data = placeholders.add(size, chunks) if size > LARGE_BYTES else b"".join(chunks)
                 tensor.ClearField("external_data")
                 tensor.ClearField("data_location")
         with atomic_writer(path) as file:
-            file.write(model.SerializeToString())
+            file.writelines(placeholders.filled(model.SerializeToString()))
         return written
 
     def _write_data_file(self, tensors: list[TensorProto], path: Path) -> None:
@@ -76,12 +79,11 @@ class Storage:
 
 def pointing_into(model: ModelProto, file_name: str) -> ModelProto:
     """A copy of a model as it was read, which a runtime can load: the model's own file is its data file."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    for entry in (entry for tensor in all_tensors(copy) for entry in tensor.external_data):
+    model = copy(model)
+    for entry in (entry for tensor in all_tensors(model) for entry in tensor.external_data):
         if entry.value == SELF_LOCATION:
             entry.value = file_name
-    return copy
+    return model
 
 
 def point(tensor: TensorProto, location: str, offset: int) -> None:
