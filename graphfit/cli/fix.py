@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from graphfit.cli import options, project_options
+from graphfit.cli.device_options import DeviceUrl
 from graphfit.cli.frame_options import DataPath, with_preprocessing_options
 from graphfit.cli.status import emit, warn
 from graphfit.errors import InputError
-from graphfit.fixing.request import DEFAULT_MAX_ERROR
+from graphfit.fixing.request import DEFAULT_MAX_ERROR, DEFAULT_PROVE_SECONDS
 from graphfit.preprocessing.settings import Preprocessing
 from graphfit.report.terminal import Terminal
 from graphfit.shapes import shapes_from
@@ -74,6 +75,14 @@ def command(
     select: project_options.Select = None,
     ignore: project_options.Ignore = None,
     rules: project_options.RuleFiles = None,
+    prove: Annotated[
+        bool,
+        typer.Option("--prove", help="Compile the result, and search again with what is really refused."),
+    ] = False,
+    prove_time: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long --prove may go on.")
+    ] = DEFAULT_PROVE_SECONDS,
+    device: DeviceUrl = None,
     unverified: Annotated[
         bool, typer.Option("--unverified", help="Write the rewrites even if the original cannot be run here.")
     ] = False,
@@ -132,6 +141,9 @@ def command(
                 in_place=in_place,
                 dry_run=dry_run,
                 unverified=unverified,
+                prove=prove,
+                prove_time=prove_time,
+                device=device,
                 picture=form is Form.HTML,
             )
         except InputError as error:

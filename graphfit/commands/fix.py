@@ -17,7 +17,7 @@ from graphfit.fixing.chain import Chain
 from graphfit.fixing.files import Destination, fix_file
 from graphfit.fixing.interface.layout import PERMUTATION
 from graphfit.fixing.parts import Division, fix_in_parts
-from graphfit.fixing.request import DEFAULT_MAX_ERROR, Interface, Request
+from graphfit.fixing.request import DEFAULT_MAX_ERROR, DEFAULT_PROVE_SECONDS, Interface, Proving, Request
 from graphfit.fixing.result import FixResult, Verdicts
 from graphfit.formats import ModelSource
 from graphfit.formats.inputs import concerning
@@ -35,6 +35,8 @@ from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 if TYPE_CHECKING:
     from graphfit.preprocessing.frame_settings import FrameSettings
     from graphfit.preprocessing.settings import Preprocessing
+
+LONGEST_PROOF_S = 86400
 
 
 def fix(
@@ -66,6 +68,9 @@ def fix(
     in_place: bool = False,
     dry_run: bool = False,
     unverified: bool = False,
+    prove: bool = False,
+    prove_time: float = DEFAULT_PROVE_SECONDS,
+    device: str | None = None,
     picture: bool = False,
 ) -> FixResult:
     """Rewrite `model` for the targets, and write it to `output`; with none, it is the result's `model`.
@@ -82,6 +87,12 @@ def fix(
     check_selection(job)
     if not (math.isfinite(max_error) and max_error > 0):
         raise InputError(f"--max-error is a share of the output's peak, above 0, not {max_error}")
+    if not 0 < prove_time <= LONGEST_PROOF_S:
+        raise InputError(
+            f"--prove-time is in seconds, above 0 and at most {LONGEST_PROOF_S}, not {prove_time}"
+        )
+    if not prove and (device is not None or prove_time != DEFAULT_PROVE_SECONDS):
+        raise InputError("--prove-time and --device need --prove")
     if in_place and (output is not None or file.path is None):
         raise InputError("--in-place needs a model file, and no other output")
     layouts = _layout(input_layout, "--input-layout"), _layout(output_layout, "--output-layout")
@@ -108,6 +119,7 @@ def fix(
             data=data,
             frames=frames,
             allow_unverified=unverified,
+            proving=Proving(prove_time, device) if prove else None,
             tokens=read_tokens(tokens),
         )
 

@@ -13,6 +13,7 @@ from graphfit.files import check_destination
 from graphfit.fixing.draft import Applied
 from graphfit.fixing.generation_check import refuse_idle_tokens, with_generation
 from graphfit.fixing.pipeline import Outcome, Pipeline
+from graphfit.fixing.proof import Proof
 from graphfit.fixing.request import Request
 from graphfit.fixing.result import FixResult, Verdicts
 from graphfit.fixing.staging import publish, staging_folder, tail_path
@@ -20,9 +21,11 @@ from graphfit.formats import load
 from graphfit.graph import Model
 from graphfit.linting.check import check
 from graphfit.linting.result import LintResult
+from graphfit.profiles import Profile
 from graphfit.project.job import Job
 
 MakeRequest = Callable[[Model], Request]
+Lint = Callable[[Model, Sequence[Profile]], list[LintResult]]
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,9 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
             refuse_idle_tokens(model, request)
             place = folder / f"member{index}.tflite" if file.is_bundle else path
             given = source if isinstance(source, bytes) else file.path or file.contents()
-            before = cache(partial(_lint, model, request, job, picture))
-            outcome = Pipeline(given, model, request, place, reserved).run(meanwhile=before)
             name = str(output or file.name) + model.name.removeprefix(file.name)
-            after = _lint(outcome.model, request, job, picture) if outcome.model else before()
-            after = [_with_skips(replace(result, model=name), outcome) for result in after]
-            verdicts += map(Verdicts, before(), after)
+            outcome, found = _fix_model(given, model, request, place, reserved, partial(_lint, job, picture))
+            verdicts += [replace(each, after=replace(each.after, model=name)) for each in found]
             outcomes.append(outcome)
         files = _bundled(job, models, outcomes, path) if file.is_bundle else outcomes[0].files
         sizes = [sum(each.stat().st_size for each in paths) for paths in (inputs, files)]
@@ -86,8 +86,31 @@ def _same_file(first: Path, second: Path) -> bool:
     return os.path.exists(second) and os.path.samefile(first, second)
 
 
-def _lint(model: Model, request: Request, job: Job, picture: bool) -> list[LintResult]:
-    return [check(model, profile, job, picture=picture) for profile in request.profiles]
+def _fix_model(
+    source: Path | bytes, model: Model, request: Request, path: Path, reserved: set[str], lint: Lint
+) -> tuple[Outcome, list[Verdicts]]:
+    before = cache(partial(lint, model, request.profiles))
+
+    def run(request: Request, path: Path) -> Outcome:
+        return Pipeline(source, model, request, path, reserved).run(meanwhile=before)
+
+    proofs: Sequence[Proof | None] = [None] * len(request.profiles)
+    if request.proving:
+        from graphfit.fixing.prover import prove
+
+        outcome, profiles, proofs = prove(request, path, run)
+        after = lint(outcome.model or model, profiles)
+    else:
+        outcome = run(request, path)
+        after = lint(outcome.model, request.profiles) if outcome.model else before()
+    return outcome, [
+        Verdicts(old, _with_skips(proof.corrected(new) if proof else new, outcome), proof)
+        for old, new, proof in zip(before(), after, proofs, strict=True)
+    ]
+
+
+def _lint(job: Job, picture: bool, model: Model, profiles: Sequence[Profile]) -> list[LintResult]:
+    return [check(model, profile, job, picture=picture) for profile in profiles]
 
 
 def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphfit.preprocessing.settings import Preprocessing
 
 DEFAULT_MAX_ERROR = 0.05
+DEFAULT_PROVE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Interface:
     input_layout: str | None = None
     output_layout: str | None = None
     split_tail: bool = False
+
+
+@dataclass(frozen=True)
+class Proving:
+    seconds: float = DEFAULT_PROVE_SECONDS  # From the first compile on.
+    device: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,3 +47,4 @@ class Request:
     allow_unverified: bool = False
     tokens: Sequence[int] | None = None
     checks_generation: bool = True
+    proving: Proving | None = None

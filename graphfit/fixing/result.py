@@ -6,6 +6,7 @@ from typing import Any
 
 from graphfit.fixing.draft import Applied
 from graphfit.fixing.pipeline import LeftOut
+from graphfit.fixing.proof import Proof
 from graphfit.linting.result import SCHEMA, LintResult
 from graphfit.numerics.arithmetic import Assumption
 from graphfit.validation import OutputError
@@ -18,6 +19,11 @@ class Verdicts:
 
     before: LintResult
     after: LintResult
+    proof: Proof | None = None  # With --prove. The placement in `after` is then the toolchain's own.
+
+    def to_dict(self) -> dict[str, Any]:
+        proof = self.proof and self.proof.to_dict()
+        return {"before": self.before.to_dict(), "after": self.after.to_dict(), "proof": proof}
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class FixResult:
         return replace(self, notes=notes, applied=(), interface=(), verified=False, withheld=True)
 
     def to_dict(self) -> dict[str, Any]:
-        verdicts = [{"before": v.before.to_dict(), "after": v.after.to_dict()} for v in self.verdicts]
+        verdicts = [each.to_dict() for each in self.verdicts]
         return {
             "schema": SCHEMA,
             **verdicts[0],

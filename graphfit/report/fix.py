@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from graphfit.fixing.proof import Proof
 from graphfit.fixing.result import FixResult, Verdicts
 from graphfit.fixing.target_check import FAULTLESS_DB
 from graphfit.linting.result import LintResult
 from graphfit.report import lint, phrases
 from graphfit.report.terminal import Terminal, printable
 from graphfit.rewrite.rule import Kind
+from graphfit.wording import counted
 
 MOST_NAMED = 3
 
@@ -39,6 +41,11 @@ def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
         lines.append(terminal.labelled(terminal.paint("Verified", "good"), _evidence(result)))
         if result.generation and not result.generation.problem:
             lines.append(terminal.labelled(terminal.paint("Verified", "good"), f"{result.generation}."))
+    for proof in (each.proof for each in result.verdicts if each.proof):
+        label = (
+            terminal.paint("Compiled", "good") if proof.placement.loads else terminal.paint("error:", "error")
+        )
+        lines.append(terminal.labelled(label, _proved(proof)))
     return "\n".join([*lines, printable(_ending(result))])
 
 
@@ -54,6 +61,14 @@ def _before_and_after(verdicts: Sequence[Verdicts], terminal: Terminal) -> Itera
         yield f"  before  {state(parts[0].before)}"
         for part in parts:
             yield f"  after   {state(part.after)}" + f" ({printable(part.after.model)})" * (len(parts) > 1)
+
+
+def _proved(proof: Proof) -> str:
+    effort = counted(proof.compiles, "compile") + "; a longer --prove-time may do better" * proof.is_cut_short
+    if proof.placement.loads:
+        return f"for {proof.target} by {proof.toolchain}: the placement after is real ({effort})."
+    outcome = "does not compile the result" if proof.is_real else "gave no answer in time"
+    return f"{proof.target}'s toolchain {outcome} ({effort})."
 
 
 def _by_original(verdicts: Sequence[Verdicts]) -> dict[tuple[str, str], list[Verdicts]]:
@@ -117,6 +132,11 @@ def render_page(results: Sequence[FixResult]) -> str:
         notes += [
             *result.interface,
             *result.notes,
+            *(
+                f"Compiled {_proved(each.proof)}"
+                for each in result.verdicts
+                if each.proof and each.after.loads
+            ),
             *(f"Assumes: {text}" for text in _assumptions(result, None)),
             *(f"Left out {e.rule}: {e.reason}" for e in result.left_out),
         ]

@@ -10,7 +10,7 @@ from graphfit.profiles import Profile, Refusal
 from graphfit.simulate.window import neighbours
 
 SETTING_ELEMENTS = 16
-# By `form_of` or `setting_of`. No refusals means that the toolchain took the node.
+# By `setting_of`, `form_of` or operator. No refusals means that the toolchain took the node.
 Observed = Mapping[Hashable, list[Refusal]]
 
 
@@ -23,7 +23,7 @@ def with_observed(profile: Profile, more: Observed) -> Profile:
 
 
 def verdict_on(node: Node, observed: Observed) -> list[Refusal] | None:
-    return observed.get(setting_of(node), observed.get(form_of(node)))
+    return observed.get(setting_of(node), observed.get(form_of(node), observed.get(node.op)))
 
 
 def form_of(node: Node) -> Hashable:
