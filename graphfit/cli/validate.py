@@ -6,7 +6,7 @@ import typer
 
 from graphfit.cli.device_options import Delegate, DeviceUrl, Strict, Timeout, ToolchainOptions
 from graphfit.cli.frame_options import DataPath, with_frame_options
-from graphfit.cli.options import Dims, Format, MinScore, Shapes, Target, TaskName, TextOrJson
+from graphfit.cli.options import Dims, Format, MinScore, Shapes, Target, TaskName, TextOrJson, Tokens
 from graphfit.cli.status import emit
 from graphfit.errors import ToolchainError
 from graphfit.preprocessing.frame_settings import FrameSettings
@@ -27,6 +27,7 @@ def command(
     pin: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="As it was given to `fix`.")
     ] = None,
+    tokens: Tokens = None,
     device: DeviceUrl = None,
     delegate: Delegate = None,
     option: ToolchainOptions = None,
@@ -65,6 +66,7 @@ def command(
         frames=frames,
         tail=tail,
         pin=parse_options(pin, "--pin"),
+        tokens=tokens,
         device=device,
         delegate=delegate,
         options=parse_options(option),

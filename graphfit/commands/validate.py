@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
+from graphfit.decoding.prompt import Tokens, read_tokens
 from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.fixing.interface.pin import pin_inputs
@@ -16,6 +17,7 @@ from graphfit.runtimes.devices import parse_device
 from graphfit.runtimes.toolchain import DEFAULT_TIMEOUT_S, check_timeout
 from graphfit.shapes import DimArguments, ShapeArguments, parse_shapes
 from graphfit.validation.checks import Request, validate_pair
+from graphfit.validation.decoder_pair import decoder_pair
 from graphfit.validation.gate import (
     DEFAULT_COSINE,
     DEFAULT_SQNR_DB,
@@ -39,6 +41,7 @@ def validate(
     frames: FrameSettings | None = None,
     tail: "ModelSource | None" = None,
     pin: Mapping[str, Any] | None = None,
+    tokens: Tokens = None,
     device: str | None = None,
     delegate: str | None = None,
     options: Mapping[str, str] | None = None,
@@ -72,6 +75,7 @@ def validate(
     request = Request(
         target, where, delegate, options, strict, run, frames.samples if frames else None, timeout
     )
+    ids = read_tokens(tokens)
     with ExitStack() as stack:
         olds, news = models_on_disk(original, stack), models_on_disk(fixed, stack)
         if olds.keys() != news.keys():
@@ -81,11 +85,12 @@ def validate(
         for member, old in olds.items():
             # In a bundle, a shape goes to the models that have that input.
             own = concerning(sizes, old.graph.inputs) if member else sizes
-            pair = make_pair(old, news[member], own, second)
+            found = None if second or pin else decoder_pair(old, news[member], own, ids, data, stack)
+            pair, samples = found or (make_pair(old, news[member], own, second), data)
             if pin:
                 _pin_original(pair, pin, own)
             lossy = is_gated or pair.was_quantized
-            choose_feeds(pair, data, frames, lossy)
+            choose_feeds(pair, samples, frames, lossy)
             pair.task = None if data is None else TaskChoice(task, metric, min_score)
             results.append(validate_pair(pair, request, thresholds, lossy))
     return results[0] if "" in olds else ValidateResult.of_bundle(results)

@@ -143,7 +143,7 @@ class Validation:
             found = generator.compare(generator.forms[-1:] if target else generator.forms, target, most)
         result.generation[where] = found
         is_exact = result.exact and target is None and not is_quantized(self.pair.fixed)
-        answers = result.thresholds.min_score or result.thresholds.min_top1 or FEWEST_ANSWERS
+        answers = result.thresholds.score or result.thresholds.top1 or FEWEST_ANSWERS
         if fault := found.fault(min_answers=None if is_exact else answers):
             result.failures.append(f"on {result.target if target else 'the CPU'}, {fault}")
         elif found.problem:

@@ -64,3 +64,18 @@ def test_rows_that_mix_or_are_counted(body):
     applied = apply_rule(compute_masked_rows, masked(body))
     assert applied.count == 0
     assert "by itself" in applied.skips[0]
+
+
+def test_a_mask_that_is_repeated_and_counted_as_the_newer_exporter_does():
+    text = """(float[2,3,4] x, float[2,3] key) => (float[2,3,4] y) {
+        mask = Greater(key, limit)  found = NonZero(mask)  places = Transpose<perm=[1,0]>(found)
+        rows = GatherND(x, places)  new = Tanh(rows)
+        tall = Unsqueeze(mask, last)  size = Shape(x)  wide = Expand(tall, size)
+        every = NonZero(wide)  at = Transpose<perm=[1,0]>(every)
+        flat = Reshape(mask, last)  whole = Cast<to=7>(flat)  count = ReduceSum(whole)
+        shape = Concat<axis=0>(count, one)  repeated = Expand(new, shape)  updates = Reshape(repeated, last)
+        y = ScatterND(x, at, updates) }"""
+    model = parse(text, CONSTANTS)
+    applied = apply_rule(compute_masked_rows, model)
+    assert "NonZero" not in applied.ops, applied.skips
+    assert_same(model, applied.model)

@@ -9,6 +9,7 @@ from onnx import AttributeProto, ModelProto
 
 from graphfit.formats.onnx import control_flow, evaluation, functions, inference, schemas
 from graphfit.formats.onnx.errors import Invalid
+from graphfit.formats.onnx.extra_shapes import RUNTIME_RMS_NORM
 from graphfit.formats.onnx.macs import count_macs
 from graphfit.formats.onnx.reader import DEEPEST_NESTING
 from graphfit.formats.onnx.runtime_definitions import runtime_definition
@@ -83,7 +84,7 @@ class OnnxDialect(OnnxState):
         constant: Callable[[Array], Tensor],
     ) -> Node:
         known = self.operator(op)
-        if known is None and "." not in op:
+        if known is None and "." not in op and op != RUNTIME_RMS_NORM:
             raise Unknown(f"opset {self.opset} has no {op}")
         attrs = dict(known.defaults) if known else {}
         for name, value in settings.items():

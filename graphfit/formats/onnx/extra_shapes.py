@@ -10,6 +10,7 @@ from graphfit.formats.onnx.errors import Misfit
 from graphfit.graph import Node, Shape, Tensor, Unknown
 
 MICROSOFT = "com.microsoft."
+RUNTIME_RMS_NORM = "SimplifiedLayerNormalization"  # ONNX Runtime's own, though in the standard domain.
 LIKE_FIRST_INPUT = frozenset(
     {
         *("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "GroupNorm", "GroupNormalization", "Scatter"),

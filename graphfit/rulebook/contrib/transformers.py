@@ -16,6 +16,17 @@ def _layer_norm(x: Term, scale: Tensor, bias: Tensor | None, epsilon: float) -> 
     return with_affine(over_root_mean_square(x - x.reduce("ReduceMean", last), last, epsilon)[0], scale, bias)
 
 
+def _rms_norm(x: Term, scale: Tensor, epsilon: float) -> Term:
+    if x.build.opset >= 23:
+        return x.op("RMSNormalization", scale, axis=-1, epsilon=epsilon)
+    # It is no standard operator, and so is used only in a model that depends on it already.
+    if any(node.op == "SimplifiedLayerNormalization" for node in x.build.graph.members):
+        fused = x.op("SimplifiedLayerNormalization", scale, axis=-1, epsilon=epsilon)
+        if fused.accepted:
+            return fused
+    return over_root_mean_square(x, [x.rank - 1], epsilon)[0] * scale
+
+
 def replace_outputs(node: Node, results: dict[int, Term]) -> Replace | Skip:
     needed = {index: output for index, output in enumerate(node.outputs) if is_needed(output)}
     if missing := needed.keys() - results.keys():
@@ -39,10 +50,8 @@ def unfuse_skip_norm(node: Node, build: Builder) -> Proposal:
         total = total + bias
     if not is_rms:
         normal = _layer_norm(total, scale, node.input(3), epsilon)
-    elif build.opset >= 23:
-        normal = total.op("RMSNormalization", scale, axis=-1, epsilon=epsilon)
     else:
-        normal = over_root_mean_square(total, [total.rank - 1], epsilon)[0] * scale
+        normal = _rms_norm(total, scale, epsilon)
     return replace_outputs(node, {0: normal, 3: total})
 
 

@@ -7,6 +7,7 @@ range. A function that mixes rows or counts them, such as their mean, is left al
 """
 
 from collections.abc import Collection, Sequence
+from math import prod
 
 import numpy as np
 
@@ -61,31 +62,76 @@ def compute_masked_rows(node: Node, build: Builder) -> Proposal:
 
 
 def _assigned(scatter: Node, mask: Tensor, build: Builder) -> Tensor:
-    base, _, updates = scatter.inputs
-    if base.dims[: mask.rank] != mask.dims:
+    (base, indices, updates), leading = scatter.inputs, _leading(mask)
+    if not _fits(base, indices):
         raise Unknown(f"{base.name} does not have the shape of its mask")
-    region = _region(updates, mask)
     # What the two copies disagree on depends on the number of rows.
-    single = _Copy(Builder(build.graph), mask, 1)
-    whole = _Copy(build, mask, mask.size)
-    for step in region:
+    whole, single = _Copy(build, mask, mask.size), _Copy(Builder(build.graph), mask, 1)
+    last_views = _views_before(updates)
+    for step in _region(updates, mask):
         made, probe = whole.add(step), single.add(step)
-        if made and probe and not made.is_constant and not _keeps_rows(made, probe, whole.rows, mask.size):
+        if made is None or probe is None or made.is_constant:
+            continue
+        is_view = step in last_views and all(n.inputs[0].size == n.output.size for n in (made, probe))
+        if not (
+            _first_axis_stays(made, probe) if is_view else _keeps_rows(made, probe, whole.rows, mask.size)
+        ):
             raise Unknown(f"{step.name} does not treat each selected row by itself")
-    result = whole.copies.get(updates)
-    if result is None or (result.is_constant and not _same_in_each_row(result, single.copies[updates])):
+    result, one = whole.copies.get(updates), single.copies.get(updates)
+    if not (result and one) or (
+        result.is_constant and (result.array().reshape(mask.size, -1) != one.array().ravel()).any()
+    ):
         raise Unknown("the new values do not come from the selected rows")
-    chosen = Term(build, mask).cast(np.bool_).reshape([*mask.dims, *[1] * (base.rank - mask.rank)])
+    chosen = Term(build, mask).cast(np.bool_).reshape([*leading, *[1] * (base.rank - len(leading))])
     return where(chosen, Term(build, result).reshape(base.dims), base).tensor
 
 
-def _mask_of(indices: Tensor) -> Tensor | None:
+def _searched(indices: Tensor) -> Tensor | None:
+    """The tensor whose non-zero places these are."""
     turned = indices.made_by("Transpose")
     found = turned.inputs[0].made_by("NonZero") if turned and turned.attrs.get("perm") != [0, 1] else None
-    mask = found.inputs[0] if found else None
-    while mask and (node := mask.made_by("Expand", "Identity")) and node.inputs[0].shape == mask.shape:
-        mask = node.inputs[0]
-    return mask if mask and mask.is_static and mask.rank else None
+    return found.inputs[0] if found and found.inputs[0].is_static and found.inputs[0].rank else None
+
+
+def _mask_of(indices: Tensor) -> Tensor | None:
+    """As it was before it was repeated along further axes."""
+    mask = searched = _searched(indices)
+    while searched and mask and (node := mask.made_by("Expand", "Identity", "Unsqueeze", "Reshape")):
+        before = node.inputs[0]
+        leading = _leading(before)
+        is_aligned = before.rank == mask.rank if node.op == "Expand" else leading == _leading(mask)
+        if not is_aligned or leading != searched.dims[: len(leading)]:
+            break
+        mask = before
+    return mask
+
+
+def _leading(mask: Tensor) -> tuple[int, ...]:
+    return mask.dims[: max((axis + 1 for axis, size in enumerate(mask.dims) if size > 1), default=0)]
+
+
+def _counts(node: Node, mask: Tensor) -> bool:
+    """Whether it is the sum of a boolean mask."""
+    if (
+        node.op != "ReduceSum"
+        or mask.type_name != "bool"
+        or not node.output.is_static
+        or node.output.size != 1
+    ):
+        return False
+    summed = node.inputs[0]
+    while summed is not mask and (view := summed.made_by("Cast", "Reshape", "Flatten")):
+        summed = view.inputs[0]
+    return summed is mask
+
+
+def _views_before(updates: Tensor) -> list[Node]:
+    """Exporters flatten the updates, and cut or repeat them to a count that they already have."""
+    views = []
+    while node := updates.made_by("Reshape", "Expand", "Slice"):
+        views.append(node)
+        updates = node.inputs[0]
+    return views
 
 
 def _region(updates: Tensor, mask: Tensor) -> list[Node]:
@@ -94,13 +140,22 @@ def _region(updates: Tensor, mask: Tensor) -> list[Node]:
     for node in reversed(updates.graph.nodes):
         if not needed.isdisjoint(node.outputs):
             above.append(node)
-            needed.update(() if _mask_of(node.output) is mask else node.reads())
+            needed.update(() if _is_source(node, mask) else node.reads())
     reached, region = set[Tensor](), []
     for node in reversed(above):
-        if _mask_of(node.output) is mask or not reached.isdisjoint(node.reads()):
+        if _is_source(node, mask) or not reached.isdisjoint(node.reads()):
             reached.update(node.outputs)
             region.append(node)
     return region
+
+
+def _is_source(node: Node, mask: Tensor) -> bool:
+    return _mask_of(node.output) is mask or _counts(node, mask)
+
+
+def _fits(data: Tensor, indices: Tensor) -> bool:
+    searched = _searched(indices)
+    return searched is not None and data.dims[: searched.rank] == searched.dims
 
 
 class _Copy:
@@ -114,14 +169,20 @@ class _Copy:
     def add(self, node: Node) -> Node | None:
         """Gives the copy, unless the node is part of the selection."""
         build, mask = self._build, self._mask
-        if _mask_of(node.output) is mask:
-            self.copies[node.output] = build.constant(np.argwhere(np.ones(mask.dims))[: self._count])
+        if _mask_of(node.output) is mask and (searched := _searched(node.output)):
+            places = np.argwhere(np.ones(searched.dims))
+            self.copies[node.output] = build.constant(places[: len(places) // mask.size * self._count])
+            return None
+        if _counts(node, mask):
+            self.copies[node.output] = build.constant(
+                np.full(node.output.dims, self._count), node.output.dtype
+            )
             return None
         if node.op == "GatherND" and _mask_of(node.inputs[1]) is mask and not node.attrs.get("batch_dims"):
-            data = node.inputs[0]
-            if data in self.copies or data.dims[: mask.rank] != mask.dims:
+            data, depth = node.inputs[0], node.inputs[1].dim(-1)
+            if data in self.copies or not _fits(data, node.inputs[1]) or prod(data.dims[:depth]) != mask.size:
                 raise Unknown(f"{data.name} does not have the shape of its mask")
-            shape = (self._count, *data.dims[mask.rank :])
+            shape = (self._count, *data.dims[depth:])
             is_probe = self._count != mask.size
             rows = Tensor(NEW, build.graph, data.dtype, shape) if is_probe else build.reshape(data, shape)
             self.copies[node.output] = rows
