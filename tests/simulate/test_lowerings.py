@@ -35,6 +35,8 @@ CONSTANTS = {name: np.float32(value) for name, value in CONSTANTS.items()} | {
     "first": ints(0),
     "blocks": ints(1, 4, 3, 2, 3, 2),
     "no_ones": ints(2, 2, 3, 2, 3, 2),
+    "five": ints(1, 2, 2, 6, 6),
+    "six_axes": np.moveaxis(np.indices((1, 2, 2, 6, 6)), 0, -1),
     "middle": np.uint8(128),
     "bytes": np.ones((6, 6), np.int8),
     "signed": np.int8(0),
@@ -97,6 +99,7 @@ KEPT = [
 ]
 # The lowering, a graph, and the partitions and CPU operators that QNN gives it.
 ON_QNN = [
+    (None, "a = Reshape(x, five) u = Tanh(a) s = ScatterND(a, six_axes, u) y = Reshape(s, back)", 1, ""),
     ("qnn-gelu", GELU % "root", 1, ""),
     (None, "a = Div(x, root) e = Erf(a) b = Add(e, one) y = Mul(x, b)", 2, "Erf"),
     ("qnn-rank-6", WINDOWS % "blocks", 1, ""),

@@ -66,6 +66,10 @@ INTS = {
     "sevens": [1, 16, 7, 7],
     "tiles": [1, 16, 4, 2, 4, 2],
     "windows": [1, 16, 16, 4],
+    "one_axis": np.moveaxis(np.mgrid[:1, :8, :8, 2:4], 0, -1),
+    "two_axes": np.moveaxis(np.mgrid[:1, :8, :8, 2:4], 0, -1)[:, ::-1],
+    "six": [1, 8, 8, 1, 4, 2],
+    "by_channel": [1, 8, 1, 1],
 }
 CONSTANTS = {name: np.float32(value) for name, value in FLOATS.items()}
 CONSTANTS |= {name: np.array(value, np.int64) for name, value in INTS.items()}
@@ -89,6 +93,7 @@ LAYER_NORM = """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = R
     e = Add(v, half) s = Sqrt(e) n = Div(d, s) g = Mul(n, gains) y = Add(g, gains)"""
 GLU = "a = Relu(x) p, q = Split<axis=%d>(a) s = Sigmoid(q) m = Mul(p, s) y = Tanh(m)"
 # The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
+ASSIGNMENT = "a = Tanh(x) p = Slice(x, i0, i2, i3) u = Sigmoid(p) s = ScatterND(a, %s, u) y = Tanh(s)"
 CASES = {
     "whole groups": ("1,4,16", "y = Relu(x)", set()),
     "ragged groups": ("1,4,12", "y = Relu(x)", {"Reshape"}),
@@ -194,6 +199,19 @@ CASES = {
     "a softmax across anchors": ("1,16,4,8400", "y = Softmax<axis=1>(x)", set()),
     "attention on many tokens": ("1,1,8200,8", LONG_ATTENTION, set()),
     "layer norm spelled out": ("1,3,5,8", LAYER_NORM, set()),
+    "slice assignment": ("1,8,8,8", ASSIGNMENT % "one_axis", set()),
+    "box assignment": ("1,8,8,8", ASSIGNMENT % "two_axes", {"ScatterND"}),
+    "gather of the only index": (
+        "1,8,8,8",
+        "a = Tanh(x) r = Reshape(a, six) g = Gather<axis=3>(r, first) s = Reshape(g, eights) y = Tanh(s)",
+        set(),
+    ),
+    "tile of one channel": ("1,1,8,8", "a = Tanh(x) t = Tile(a, by_channel) y = Tanh(t)", set()),
+    "integer division": (
+        "1,4,6,8",
+        "a = Tanh(x) i = Cast<to=7>(a) d = Div(i, third) f = Cast<to=1>(d) y = Tanh(f)",
+        {"Cast", "Div"},
+    ),
     "dynamic": ("N,4,8,8", "y = Relu(x)", None),
     "layer norm": ("1,4,8", "y = LayerNormalization<axis=-1, epsilon=0.01>(x, gains, gains)", set()),
     "layer norm by default": ("1,4,8", "y = LayerNormalization(x, gains, gains)", None),
