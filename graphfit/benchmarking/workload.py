@@ -55,7 +55,9 @@ def make_workload(model: Model, data: StrPath | None, frames: FrameSettings, can
         if data is None and frames.size:
             raise InputError(f"{model.name}: --frame-size needs a model whose only input is a colour picture")
         return workload
-    contract = frames.contract.filled_from(discover(model, images[0]).contract)
+    if (found := discover(model, images[0])).takes_camera_frames:
+        return workload
+    contract = frames.contract.filled_from(found.contract)
     encoding = encoding_of(images[0], contract)
     name, shape = images[0].tensor.name, workload.feeds[0][images[0].tensor.name].shape
     height, width = shape[-2:] if images[0].layout == "nchw" else shape[-3:-1]

@@ -6,16 +6,15 @@ import numpy as np
 
 from graphfit.graph import Array, Tensor
 from graphfit.validation.metrics import dequantized
+from graphfit.validation.parts import parts_of
 
 #: A board rounds otherwise than its emulator, so it gets this many times the error that was measured.
 MARGIN = 4
-#: As shares of a row's peak: the least that is allowed, and what is where nothing could be measured.
+#: As shares of a part's peak: the least that is allowed, and what is where nothing could be measured.
 LEAST_ERROR, UNMEASURED_ERROR = 0.01, 0.05
 LEAST_STEPS = 2
 #: The share of an index output's values that near ties may change.
 CHANGED_INDICES = 0.02
-#: An axis up to this long may list unlike things, such as a box's corners and its scores.
-MOST_ROWS, FEWEST_IN_ROW = 512, 16
 
 
 def stored_answers(
@@ -39,18 +38,20 @@ def _allowance(tensor: Tensor, want: Array, got: Array | None) -> tuple[Array, f
         return np.array(0), min(0.5, max(CHANGED_INDICES, MARGIN * changed))
     real = np.asarray(dequantized(want, tensor.quantization), np.float64)
     share = UNMEASURED_ERROR if got is None else LEAST_ERROR
-    tolerance = share * _row_peaks(real)
+    tolerance = share * _peaks(real, tensor)
     if got is not None:
-        tolerance = np.maximum(tolerance, MARGIN * _row_peaks(real - dequantized(got, tensor.quantization)))
+        tolerance = np.maximum(
+            tolerance, MARGIN * _peaks(real - dequantized(got, tensor.quantization), tensor)
+        )
     step = tensor.quantization.scales[0] if tensor.quantization else 0
     # Below this, float16 keeps no significant digit.
     return np.maximum(tolerance, max(LEAST_STEPS * step * 1.01, 2e-4)).astype(np.float32), 0.0
 
 
-def _row_peaks(values: Array) -> Array:
-    """Along the shortest axis, so that large boxes do not hide small scores."""
-    sizes = np.where(np.isfinite(values), np.abs(values), 0)
-    rows = [(size, axis) for axis, size in enumerate(values.shape) if 1 < size <= MOST_ROWS]
-    kept = min(rows)[1] if rows and values.size >= FEWEST_IN_ROW * min(rows)[0] else None
-    others = tuple(axis for axis in range(values.ndim) if axis != kept)
-    return np.asarray(sizes.max(axis=others, keepdims=True, initial=0))
+def _peaks(values: Array, tensor: Tensor) -> Array:
+    """That of each value's own part of the output, so that large boxes do not hide small scores."""
+    sizes, parts = np.where(np.isfinite(values), np.abs(values), 0), parts_of(tensor)
+    if parts is None:
+        return np.asarray(sizes.max(initial=0))
+    peaks = np.array([sizes[parts.origins == part].max(initial=0) for part in range(len(parts.names))])
+    return np.asarray(peaks[parts.origins])

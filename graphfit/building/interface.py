@@ -68,9 +68,9 @@ class Picture:
 
 def picture_of(model: Model, frames: FrameSettings) -> Picture | None:
     images = image_inputs(model)
-    if len(images) != 1:
+    if len(images) != 1 or (found := discover(model, images[0])).takes_camera_frames:
         return None
-    contract = discover(model, images[0]).with_request(frames.contract)
+    contract = found.with_request(frames.contract)
     is_assumed = contract.normalization is None and evident_normalization(images[0]) is None
     return Picture(contract, encoding_of(images[0], contract), is_assumed)
 

@@ -145,8 +145,8 @@ def _quantize(
     if data is None:
         raise InputError("--quantize needs --data to calibrate on")
     made = quantize(path_of(model), target, data, output, shapes=shapes, frames=frames)
-    if not made.passed:
-        result.failures.append("in integers it fails the gate; `graphfit quantize` says how, and has options")
+    result.failures += [f"in integers, {failure}; see `graphfit quantize`" for failure in made.failures]
+    result.warnings += made.warnings
     return {key: value for key, value in made.to_dict().items() if key not in ("model", "output")}
 
 
@@ -155,7 +155,7 @@ def _feeds(
 ) -> list[Feed]:
     if data is not None:
         loaded = load_data(model, data, replace(frames, samples=None), limit=MEASURED_SAMPLES)
-        result.warnings += loaded.warnings
+        result.warnings += [each for each in loaded.warnings if each not in result.warnings]
         return [Feed(f"sample {number}", values) for number, values in enumerate(loaded.feeds, 1)]
     try:
         (feed,) = typical_feeds(input_specs(model), 1)

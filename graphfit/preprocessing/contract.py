@@ -14,6 +14,8 @@ Numbers = str | float | Sequence[float]
 # The channels of each colour format, as indices into red, green, blue and alpha. Grey has no index.
 CHANNELS = {"rgb": (0, 1, 2), "bgr": (2, 1, 0), "rgba": (0, 1, 2, 3), "bgra": (2, 1, 0, 3), "grey": (0,)}
 ALPHA = 3
+#: A camera's own frames, which a model may be trained on. No picture is converted to it.
+CAMERA_COLOR = "yuyv"
 RESIZES = ("stretch", "letterbox", "crop")
 PLACEMENTS = ("center", "topleft")
 SPELLINGS = {"gray": "grey", "grayscale": "grey", "greyscale": "grey", "rgbx": "rgba", "bgrx": "bgra"}

@@ -9,7 +9,7 @@ from graphfit.errors import InputError
 from graphfit.files import read_json
 from graphfit.formats.tflite import metadata_entries
 from graphfit.graph import Model
-from graphfit.preprocessing.contract import CHANNELS, PRESETS, RAW, Contract, Normalization
+from graphfit.preprocessing.contract import CAMERA_COLOR, CHANNELS, PRESETS, RAW, Contract, Normalization
 from graphfit.preprocessing.encoding import Encoding, byte_normalization
 from graphfit.preprocessing.image_input import COLOR_OF_COUNT, ImageInput, takes_pixels
 from graphfit.preprocessing.sources import edgefirst, hugging_face, tflite_metadata, ultralytics
@@ -52,6 +52,10 @@ class Discovery:
             merged = merged.filled_from(statement.contract)
         return merged
 
+    @property
+    def takes_camera_frames(self) -> bool:
+        return self.contract.color == CAMERA_COLOR
+
     def with_request(self, asked: Contract) -> Contract:
         """What the user says comes first, but for what is built into the model."""
         if self.original:
@@ -73,8 +77,10 @@ def discover(model: Model, image: ImageInput) -> Discovery:
 def encoding_of(image: ImageInput, contract: Contract) -> Encoding:
     """How to feed the input, with a default for whatever the contract leaves open."""
     color = contract.color or COLOR_OF_COUNT[image.channels]
+    name = image.tensor.name
+    if color == CAMERA_COLOR:
+        raise InputError(f"input '{name}' takes {color} frames: it can be fed arrays, but no RGB pictures")
     if len(CHANNELS[color]) != image.channels:
-        name = image.tensor.name
         raise InputError(f"input '{name}' has {image.channels} channels, so it cannot be {color}")
     normalization = contract.normalization
     if normalization is None or holds_plain_bytes(image):

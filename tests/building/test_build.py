@@ -73,6 +73,19 @@ def test_the_check_catches_wrong_outputs_and_a_damaged_copy(tmp_path):
     assert done.returncode == 1 and "WRONG: 'last'" in done.stdout
 
 
+def test_large_boxes_do_not_hide_wrong_scores_from_the_check(tmp_path):
+    def detector(score):
+        builder = ModelBuilder()
+        x = builder.input("x", (1, 2, 8), "float32")
+        parts = [builder.op("MUL", x, builder.constant(np.array([gain]), "float32")) for gain in (640, score)]
+        return builder.to_bytes(builder.op("CONCATENATION", *parts, axis=1))
+
+    folder, manifest = built(detector(1), "xnnpack", tmp_path)
+    (folder / "model.tflite").write_bytes(detector(0.5))
+    (folder / "manifest.json").write_text(json.dumps({**manifest, "files": {}}))
+    assert run_script(folder, "--check").returncode == 1
+
+
 def test_a_qnn_bundle_is_a_context_that_runs_only_on_the_htp(tmp_path):
     folder, manifest = built(convolutions("Relu"), "qnn-htp", tmp_path, adapter="ort-qnn")
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["EPContext"]

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+import graphfit
 from graphfit import InputError
 from graphfit.formats import load
 from graphfit.formats.tflite import appended_files, metadata_entries, set_metadata_entry
@@ -202,3 +203,24 @@ def test_damaged_tflite_metadata_is_named():
 def test_mistakes_name_the_file_and_the_entry(tmp_path, name, document, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         contract_of(with_sidecar(tmp_path, name, document))
+
+
+def test_edgefirsts_validation_section_is_read_and_kept_true(tmp_path):
+    document = {"validation": {"iou": 0.7, "normalization": "signed", "preprocessing": "letterbox"}}
+    source, out = with_sidecar(tmp_path, "edgefirst.json", document), tmp_path / "out" / "fixed.onnx"
+    assert contract_of(source) == Contract(PRESETS["signed"], resize="letterbox")
+    fixed_into(source, out, input_type="uint8")
+    np.testing.assert_allclose(
+        run(out.read_bytes(), pixels()), run(onnx_model(), nchw(pixels() / 127.5 - 1)), atol=1e-4
+    )
+    written = json.loads(out.with_name("edgefirst.json").read_text())["validation"]
+    assert written == {"iou": 0.7, "normalization": "raw", "preprocessing": "letterbox"}
+
+
+def test_a_model_for_yuyv_frames_is_valid_but_takes_no_picture(tmp_path):
+    source = with_sidecar(tmp_path, "edgefirst.json", {"input": {"cameraadaptor": "yuyv"}})
+    (result,) = graphfit.lint(source, "qnn-htp").results
+    assert not any("yuyv" in finding.message for finding in result.findings)
+    assert graphfit.build(source, "nnapi", tmp_path / "bundle").manifest["inputs"][0]["preprocessing"] is None
+    with pytest.raises(InputError, match="takes yuyv frames"):
+        fixed_into(source, tmp_path / "fixed.onnx", input_type="uint8")

@@ -36,6 +36,7 @@ def _look_up(simulation: Simulation) -> Discovery | InputError | None:
         images = image_inputs(simulation.model)
         try:
             found = discover(simulation.model, images[0]) if len(images) == 1 else None
+            found = None if found and found.takes_camera_frames else found
             if found:
                 encoding_of(found.image, found.contract)
             _FOUND[simulation] = found

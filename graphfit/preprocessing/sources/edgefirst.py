@@ -1,9 +1,11 @@
 """`edgefirst.json`, schema 2. graphfit keeps what that schema has no field for under its own key."""
 
+from dataclasses import replace
 from typing import Any
 
 from graphfit.errors import InputError
 from graphfit.preprocessing.contract import (
+    CAMERA_COLOR,
     CHANNELS,
     PLACEMENTS,
     PRESETS,
@@ -20,11 +22,20 @@ Document = dict[str, Any]
 OURS = "graphfit"
 OUR_SCHEMA = 1
 FILTERS = ("bilinear", "nearest", "bicubic", "area")
+#: The words of `validation.preprocessing`.
+METHODS = {"resize": "stretch", "letterbox": "letterbox"}
 
 
 def read(document: Document, origin: str) -> Contract:
     section = _table(document, "input", f"{origin}: ")
-    return _contract(section, _ours(document, origin), f"{origin}: input.")
+    stated = _contract(section, _ours(document, origin), f"{origin}: input.")
+    # Most models say it only here.
+    validation, inside = _table(document, "validation", f"{origin}: "), f"{origin}: validation."
+    normalization = stated.normalization or _normalization(
+        validation.get("normalization"), f"{inside}normalization"
+    )
+    resize = stated.resize or METHODS.get(_word(validation, "preprocessing", tuple(METHODS), inside) or "")
+    return replace(stated, normalization=normalization, resize=resize)
 
 
 def read_original(document: Document, origin: str) -> Contract | None:
@@ -59,7 +70,22 @@ def updated(document: Document, contract: Contract, image: ImageInput, original:
     if original is not None:
         first = (read_original(document, OURS) or Contract()).filled_from(original)
         ours["original_input"] = _section(first, {})
-    return {**(document or {"schema_version": 2}), "input": section, OURS: ours}
+    changed = {"input": section, OURS: ours}
+    if document.get("validation"):
+        changed["validation"] = _validation(document["validation"], contract)
+    return {**(document or {"schema_version": 2}), **changed}
+
+
+def _validation(section: Document, contract: Contract) -> Document:
+    """It knows only presets. Another normalisation is left to `input.preprocessing`, rather than stale."""
+    section = dict(section)
+    if contract.normalization is not None:
+        section.pop("normalization", None)
+        if preset := contract.normalization.preset:
+            section["normalization"] = preset
+    if contract.resize is not None and "preprocessing" in section:
+        section["preprocessing"] = "letterbox" if contract.resize == "letterbox" else "resize"
+    return section
 
 
 def _section(contract: Contract, steps: Document) -> Document:
@@ -92,7 +118,7 @@ def _contract(section: Document, ours: Document, origin: str) -> Contract:
         raise InputError(f"{origin.removesuffix('input.')}{OURS}.crop_fraction must be above 0 and at most 1")
     return Contract(
         normalization=normalization,
-        color=_word(section, color_key, tuple(CHANNELS), origin),
+        color=_word(section, color_key, (*CHANNELS, CAMERA_COLOR), origin),
         resize=_word(ours, "resize", RESIZES, origin) or _word(steps, "resize", RESIZES, inside),
         interpolation=_word(steps, "interpolation", FILTERS, inside),
         placement=_word(box, "placement", PLACEMENTS, f"{inside}letterbox."),
