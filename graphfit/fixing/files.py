@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from graphfit.fixing.generation_check import refuse_idle_tokens, with_generation
 from graphfit.fixing.pipeline import Outcome, Pipeline
 from graphfit.fixing.proof import Proof
 from graphfit.fixing.request import Request
-from graphfit.fixing.result import FixResult, Verdicts
+from graphfit.fixing.result import FixResult, TimeGain, Verdicts
 from graphfit.fixing.staging import publish, staging_folder, tail_path
 from graphfit.formats import load
 from graphfit.graph import Model
@@ -23,6 +24,7 @@ from graphfit.linting.check import check
 from graphfit.linting.result import LintResult
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
+from graphfit.rewrite.standing import Times
 
 MakeRequest = Callable[[Model], Request]
 Lint = Callable[[Model, Sequence[Profile]], list[LintResult]]
@@ -103,10 +105,18 @@ def _fix_model(
     else:
         outcome = run(request, path)
         after = lint(outcome.model, request.profiles) if outcome.model else before()
+    gains = starmap(_gain, zip_longest(request.profiles, outcome.times))
     return outcome, [
-        Verdicts(old, _with_skips(proof.corrected(new) if proof else new, outcome), proof)
-        for old, new, proof in zip(before(), after, proofs, strict=True)
+        Verdicts(old, _with_skips(proof.corrected(new) if proof else new, outcome), proof, gain)
+        for old, new, proof, gain in zip(before(), after, proofs, gains, strict=True)
     ]
+
+
+def _gain(profile: Profile, times: Times | None) -> TimeGain | None:
+    if times is None:
+        return None
+    share = 1 - times.after / times.before
+    return TimeGain(share, *times) if profile.cost.is_fitted else TimeGain(share, None, None)
 
 
 def _lint(job: Job, picture: bool, model: Model, profiles: Sequence[Profile]) -> list[LintResult]:

@@ -1,12 +1,12 @@
 """Search, check, and where the check fails find the rule at fault and search again without it."""
 
 import shutil
-from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from graphfit.fixing.blame import first_failing
 from graphfit.fixing.draft import Applied, Draft
 from graphfit.fixing.request import Request
 from graphfit.fixing.staging import tail_path
@@ -21,6 +21,7 @@ from graphfit.rewrite import opset_choice
 from graphfit.rewrite.editor import is_used
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.spelling import Speller
+from graphfit.rewrite.standing import Times
 from graphfit.rewrite.steps_before import OPSET_CONVERSION
 from graphfit.validation import Comparison
 from graphfit.validation.emulation import Emulator
@@ -47,6 +48,7 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     skips: dict[str, dict[str, str]] = field(default_factory=dict)  # By node and rule.
     comparison: Comparison | None = None
+    times: Sequence[Times | None] = ()  # For each target, if the search changed the model.
     model: Model | None = None  # As read back from its file; None if it is the original.
     assumes: list[Assumption] = field(default_factory=list)
     target_db: float | None = None  # How near the result comes to float32 in the targets' float16.
@@ -97,6 +99,7 @@ class Pipeline:
     def _best_draft(self, model: Model) -> Draft:
         request = self._request
         best = first = self._draft(model)
+        self._first = first.search.first
         if not request.may_convert_opset or any(e.rule == OPSET_CONVERSION for e in self._outcome.left_out):
             return best
         for opset in opset_choice.promising_opsets(first.search, request.profiles, first.rules):
@@ -126,6 +129,7 @@ class Pipeline:
             return True
         stages = dict.fromkeys((draft.exact_steps, len(draft.steps)))
         for steps in stages:
+            report_progress("checking the result against the original")
             comparison = self._check(draft, steps)
             if not self._passes(comparison, draft, steps):
                 is_exact = steps <= draft.exact_steps
@@ -138,6 +142,7 @@ class Pipeline:
         spelled = self._assumed_by_spelling if draft.is_converted else ()
         outcome.assumes = list(dict.fromkeys(spelled + draft.editor.assumptions))
         if target := self._target_check(target, comparison.status != "unverified"):
+            report_progress("checking the result in float16")
             assert self._verifier.candidate is not None
             if target.mend(draft, self._verifier.candidate):
                 return self._finish(draft, target)
@@ -153,6 +158,7 @@ class Pipeline:
         outcome.interface[:0] = [change.description for change in draft.changes]
         outcome.model = self._verifier.candidate
         outcome.write_sidecars = draft.interface.write_sidecars
+        outcome.times = draft.search.standing.times_since(self._first)
         outcome.applied, outcome.comparison = draft.applied(), comparison
         outcome.verified = comparison.status != "unverified"
         if not outcome.verified:
@@ -194,11 +200,12 @@ class Pipeline:
         elif doubt := target.doubt():
             outcome.notes.append(doubt)
 
-    def _check(self, draft: Draft, steps: int) -> Comparison:
-        report_progress("checking the result against the original")
+    def _check(self, draft: Draft, steps: int, reads_back: bool = True) -> Comparison:
         draft.go_to(steps)
         self._outcome.files = draft.model.dialect.write(draft.model, self._path)
-        return self._verifier.check(self._outcome.files, exact=steps <= draft.exact_steps)
+        return self._verifier.check(
+            self._outcome.files, exact=steps <= draft.exact_steps, reads_back=reads_back
+        )
 
     def _passes(self, comparison: Comparison, draft: Draft, steps: int) -> bool:
         if comparison.status == "different" and steps > draft.exact_steps:
@@ -212,14 +219,14 @@ class Pipeline:
         )
 
     def _blame(self, draft: Draft, failing: int, comparison: Comparison) -> bool:
-        """Bisect the steps for the first after which the check fails."""
+        """Find the first step after which the check fails."""
         results = {failing: comparison}
 
         def fails(steps: int) -> bool:
-            results[steps] = self._check(draft, steps)
+            results[steps] = self._check(draft, steps, reads_back=comparison.status == "broken")
             return not self._passes(results[steps], draft, steps)
 
-        first = bisect_left(range(failing), True, key=fails)
+        first = first_failing(draft.steps[:failing], fails)
         found = results[first]
         if first == 0 and not draft.is_converted:
             return self._withhold(f"the model is wrong before any rule is applied: {found.reason}")

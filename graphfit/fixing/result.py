@@ -14,16 +14,30 @@ from graphfit.validation.generation import Generation
 
 
 @dataclass(frozen=True)
+class TimeGain:
+    """An estimate of what the rewrites save, beyond what fixing the input sizes and interface does."""
+
+    share: float  # Of the time before. It is negative for a loss.
+    before_ms: float | None  # None where the profile has no source for its times.
+    after_ms: float | None
+
+
+@dataclass(frozen=True)
 class Verdicts:
     """One model on one target, as it was given and as it was written."""
 
     before: LintResult
     after: LintResult
     proof: Proof | None = None  # With --prove. The placement in `after` is then the toolchain's own.
+    gain: TimeGain | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        proof = self.proof and self.proof.to_dict()
-        return {"before": self.before.to_dict(), "after": self.after.to_dict(), "proof": proof}
+        return {
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+            "proof": self.proof and self.proof.to_dict(),
+            "estimated_gain": self.gain and asdict(self.gain),
+        }
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,10 @@ class Verifier:
             problem if problem is None or self._samples is None else self._samples.reference.baseline.problem
         )
 
-    def check(self, files: Sequence[Path], tail: Path | None = None, exact: bool = True) -> Comparison:
-        """`files` are all that was written, the model first.
+    def check(
+        self, files: Sequence[Path], tail: Path | None = None, exact: bool = True, reads_back: bool = True
+    ) -> Comparison:
+        """`files` are all that was written, the model first. Without `reads_back`, only values are judged.
 
         Made-up inputs reach more corners and so judge an exact result, with the user's samples. An
         approximation is measured on the samples alone if there are any, since noise exaggerates its error.
@@ -92,14 +94,17 @@ class Verifier:
             )
             for each in suites
         ]
-        try:
-            self.candidate = load(files[0], name=self._name)
-            fault = None if tail else self._size_fault(files) or self._form_fault(self.candidate)
-        except InputError as error:
-            fault = f"it cannot be read back: {error}"
+        fault = self._read_back(files, is_whole=tail is None) if reads_back else None
         self.meanwhile()
         comparison = min((run.result() for run in runs), key=lambda each: WORST_FIRST.index(each.status))
         return Comparison("broken", fault) if fault and comparison.status != "broken" else comparison
+
+    def _read_back(self, files: Sequence[Path], is_whole: bool) -> str | None:
+        try:
+            self.candidate = load(files[0], name=self._name)
+            return self._size_fault(files) or self._form_fault(self.candidate) if is_whole else None
+        except InputError as error:
+            return f"it cannot be read back: {error}"
 
     def cases(self) -> list[Case]:
         """The user's samples, or else the made-up inputs, on which the original runs."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from graphfit.fixing.proof import Proof
-from graphfit.fixing.result import FixResult, Verdicts
+from graphfit.fixing.result import FixResult, TimeGain, Verdicts
 from graphfit.fixing.target_check import FAULTLESS_DB
 from graphfit.linting.result import LintResult
 from graphfit.report import lint, phrases
@@ -61,6 +61,15 @@ def _before_and_after(verdicts: Sequence[Verdicts], terminal: Terminal) -> Itera
         yield f"  before  {state(parts[0].before)}"
         for part in parts:
             yield f"  after   {state(part.after)}" + f" ({printable(part.after.model)})" * (len(parts) > 1)
+        if len(parts) == 1 and (gain := parts[0].gain):
+            yield f"  gain    {_gain(gain)}"
+
+
+def _gain(gain: TimeGain) -> str:
+    times = "" if gain.before_ms is None else f": {gain.before_ms:.3g} -> {gain.after_ms:.3g} ms"
+    if abs(gain.share) < 0.005:
+        return f"none in time, by the estimate{times}"
+    return f"about {abs(gain.share):.0%} {'less' if gain.share > 0 else 'more'} time, by the estimate{times}"
 
 
 def _proved(proof: Proof) -> str:

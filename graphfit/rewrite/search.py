@@ -19,7 +19,7 @@ from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.schedule import REORDER_NODES, reorder
 from graphfit.rewrite.standing import Standing
-from graphfit.simulate import Simulation, simulate
+from graphfit.simulate import simulate
 from graphfit.simulate.window import is_wide, neighbours
 
 Item = TypeVar("Item")
@@ -35,14 +35,12 @@ class Search:
         editor: Editor,
         profiles: Sequence[Profile],
         rules: Sequence[Rule],
-        simulations: Sequence[Simulation] = (),
     ) -> None:
-        """`simulations` are those of the model as it stands, if the caller has them."""
         self.editor, self._profiles = editor, profiles
         self._has_approximate = any(rule.kind is Kind.APPROXIMATE for rule in rules)
         usable = (rule for rule in rules if editor.model.format in rule.formats)
         self._reordering = next((rule for rule in usable if rule.name == REORDER_NODES), None)
-        self.standing = self._first = Standing(simulations) if simulations else self._simulate()
+        self.standing = self.first = self._simulate()
         self.ledger = Ledger(editor, self.standing.simulations)
         self._rounds = 0
         self.mover = Mover(editor, self.ledger, rules)
@@ -174,7 +172,7 @@ class Search:
             standing = self._simulate()
         except CycleError:
             return None
-        is_bloated = self.ledger.has_grown_much and not standing.earns_growth(self._first)
+        is_bloated = self.ledger.has_grown_much and not standing.earns_growth(self.first)
         return standing if standing.is_no_worse_than(other) and not is_bloated else None
 
 

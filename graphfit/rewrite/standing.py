@@ -51,11 +51,19 @@ class Place:
         return self.rank.faults < other.rank.faults or has_arrived or self.beyond_price < other.beyond_price
 
 
+class Times(NamedTuple):
+    """Estimates for one inference, in milliseconds."""
+
+    before: float
+    after: float
+
+
 class Standing:
     def __init__(self, simulations: Sequence[Simulation]) -> None:
         self.simulations = simulations
         self.places = [_place(each) for each in simulations]
         self.ranks = tuple(place.rank for place in self.places)
+        self.loads = [each.loads for each in simulations]
         self.on_cpu = {cpu.node: None for each in simulations for cpu in each.cpu}
         # Some target refuses the model for a dynamic input, which no rule cures.
         self.needs_shapes = any(
@@ -73,6 +81,13 @@ class Standing:
 
     def earns_growth(self, first: "Standing") -> bool:
         return any(map(Place.earns_growth, self.places, first.places))
+
+    def times_since(self, first: "Standing") -> list[Times | None]:
+        """None where the first does not load, or has nodes whose time is not known."""
+        return [
+            Times(old.ms, new.ms) if loads and old.ms and not old.beyond_price else None
+            for old, new, loads in zip(first.places, self.places, first.loads, strict=True)
+        ]
 
     def has_opened_partition(self, before: "Standing") -> bool:
         """Whether some partition holds nothing that ran on the accelerator before."""
