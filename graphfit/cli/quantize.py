@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from graphfit.cli.frame_options import DATA_HELP, with_frame_options
-from graphfit.cli.options import Dims, Format, MinScore, Shapes, Target, TaskName, TextOrJson
+from graphfit.cli.options import Dims, Format, MinScore, Shapes, Target, TaskName, TextOrJson, Tokens
 from graphfit.cli.status import emit, warn
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.shapes import shapes_from
@@ -17,8 +17,9 @@ from graphfit.shapes import shapes_from
 def command(
     model: Annotated[str, typer.Argument(help="A float ONNX or TFLite model.")],
     target: Target,
-    data: Annotated[Path, typer.Option("--data", metavar="PATH", help=DATA_HELP)],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the quantised model.")],
+    data: Annotated[Path | None, typer.Option("--data", metavar="PATH", help=DATA_HELP)] = None,
+    tokens: Tokens = None,
     shape: Shapes = None,
     dim: Dims = None,
     activations: Annotated[
@@ -60,6 +61,7 @@ def command(
         output,
         shapes=shapes_from(shape, dim),
         frames=frames,
+        tokens=tokens,
         activations=activations,
         calibration=calibration,
         exclude=exclude or (),

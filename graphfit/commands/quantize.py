@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from graphfit.decoding.prompt import Tokens, read_tokens
 from graphfit.errors import InputError
 from graphfit.files import StrPath, check_destination
 from graphfit.fixing.pipeline import Pipeline
@@ -12,7 +13,7 @@ from graphfit.fixing.request import Request
 from graphfit.formats import ModelSource, load
 from graphfit.graph import Model
 from graphfit.linting.finding import detect
-from graphfit.preprocessing.feeds import DataSource, load_data
+from graphfit.preprocessing.feeds import Data, DataSource, load_data
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.profiles import Profile, load_profile
 from graphfit.quantization.carry_over import carry_over
@@ -23,6 +24,7 @@ from graphfit.quantization.quantizers import Quantizer
 from graphfit.quantization.recipe import Recipe, read_recipe
 from graphfit.quantization.result import QuantizeResult
 from graphfit.quantization.scheme import scheme_for
+from graphfit.quantization.token_samples import record_samples
 from graphfit.rewrite.catalogue import built_in_rules
 from graphfit.rewrite.rule import Kind
 from graphfit.shapes import DimArguments, ShapeArguments, format_shape, parse_shapes
@@ -38,12 +40,13 @@ MOST_SAMPLES = 100
 def quantize(
     model: ModelSource,
     target: StrPath,
-    data: DataSource,
+    data: DataSource | None,
     output: StrPath,
     *,
     shapes: ShapeArguments | None = None,
     dims: DimArguments | None = None,
     frames: FrameSettings | None = None,
+    tokens: Tokens = None,
     activations: str | None = None,
     weights: str | None = None,
     calibration: str = "minmax",
@@ -83,7 +86,7 @@ def quantize(
         raise InputError(f"{save_recipe}: the recipe would replace the model; give it another name")
     check_names(original, exclude, "--exclude")
     check_float(original)
-    samples = load_data(original, data, frames, limit=MOST_SAMPLES)
+    samples = _samples(original, data, read_tokens(tokens), frames)
     if frozen := sizes_to_freeze(original, samples.feeds, profile, lambda more: load(model, sizes | more)):
         original = load(model, sizes | frozen)
         listed = ", ".join(f"{name} {format_shape(shape)}" for name, shape in list(frozen.items())[:4])
@@ -135,6 +138,16 @@ def quantize(
         estimated_ms=estimated_ms,
         unraised_ms=outcome.unraised_ms,
     )
+
+
+def _samples(model: Model, data: DataSource | None, ids: list[int] | None, frames: FrameSettings) -> Data:
+    if ids is None:
+        if data is None:
+            raise InputError("give real inputs to calibrate on: --data PATH, or --tokens for a decoder")
+        return load_data(model, data, frames, limit=MOST_SAMPLES)
+    with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:
+        given = data if isinstance(data, str | Path) else None
+        return load_data(model, record_samples(model, ids, given, Path(folder)), frames)
 
 
 def _rewritten(model: Model, profile: Profile, path: Path) -> tuple[Model, dict[str, int]]:

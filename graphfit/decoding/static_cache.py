@@ -129,6 +129,7 @@ class _Conversion:
         elif self.length and not self.decoder.mask:
             self._hide_empty_places()
         self._return_new_entries()
+        self.editor.sweep([node.output for node in self.graph.nodes])
         fold_shapes(self.editor)
         drop_unused_inputs(self.editor)
         inputs, outputs = (

@@ -104,7 +104,7 @@ class Generator:
         if isinstance(self._expected, str):
             return None
         prompt, tokens, _ = self._expected
-        folder.mkdir()
+        folder.mkdir(parents=True)
         with ExitStack() as stack, suppress(*STEP_FAILURES):
             runnable = self._runnable(model, stack, None)
             steps = -(-tokens.shape[1] // runnable.count) if runnable.has_past else 1
