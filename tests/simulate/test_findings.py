@@ -80,7 +80,7 @@ CASES = {
 
 def test_every_code_has_a_case_and_a_manual():
     manuals = {code: manual for code, manual in catalogue().items() if code < "GF500"}
-    assert manuals.keys() == CASES.keys()
+    assert manuals.keys() == {*CASES, "GF404", "GF405", "GF406"}  # Those have theirs in tests/numerics.
     assert all(manual.summary.endswith(".") and "\n\n" in manual.text for manual in manuals.values())
 
 
