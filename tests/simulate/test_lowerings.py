@@ -99,7 +99,7 @@ KEPT = [
 ]
 # The lowering, a graph, and the partitions and CPU operators that QNN gives it.
 ON_QNN = [
-    (None, "a = Reshape(x, five) u = Tanh(a) s = ScatterND(a, six_axes, u) y = Reshape(s, back)", 1, ""),
+    (None, "a = Reshape(x, five) u = Sigmoid(a) s = ScatterND(a, six_axes, u) y = Reshape(s, back)", 1, ""),
     ("qnn-gelu", GELU % "root", 1, ""),
     (None, "a = Div(x, root) e = Erf(a) b = Add(e, one) y = Mul(x, b)", 2, "Erf"),
     ("qnn-rank-6", WINDOWS % "blocks", 1, ""),
