@@ -33,18 +33,24 @@ def _installed(format: str) -> dict[str, Path]:
         Path(each, "device_profiles") for vendor in vendors() for each in getattr(vendor, "__path__", [])
     ]
     folders = [*theirs, profile_folder()]
-    return {path.stem: path for folder in folders for path in (folder / format).glob("[!.]*.toml")}
+    return {path.stem: path for folder in folders for path in (folder / format).rglob("[!.]*.toml")}
 
 
-def target_names(format: str) -> list[str]:
-    """A file whose name starts with an underscore is a part of other profiles, and no target."""
-    return sorted(name for name in _installed(format) if not name.startswith("_"))
+def target_names(format: str, chips: bool = True) -> list[str]:
+    """A file whose name starts with an underscore is a part of other profiles, and no target.
+
+    One in the folder `chips` gives a family's profile the name and the settings of one of its chips.
+    """
+    paths = (path for path in _installed(format).values() if chips or path.parent.name != "chips")
+    return sorted(path.stem for path in paths if not path.name.startswith("_"))
 
 
-def list_profiles(format: str | None = None) -> list[Profile]:
+def list_profiles(format: str | None = None, chips: bool = False) -> list[Profile]:
     """Every shipped profile, by name and then format."""
     found = [
-        _shipped(name, each) for each in ([format] if format else FORMATS) for name in target_names(each)
+        _shipped(name, each)
+        for each in ([format] if format else FORMATS)
+        for name in target_names(each, chips)
     ]
     return sorted(found, key=lambda profile: (profile.name, profile.format))
 
@@ -70,8 +76,12 @@ def _is_path(text: str) -> bool:
 
 
 def _no_such_target(name: str, format: str | None, formats: list[str]) -> str:
-    valid = sorted({known for each in ([format] if format else FORMATS) for known in target_names(each)})
-    listed = f"Targets{f' for {format} models' if format else ''}: {', '.join(valid)}"
+    valid, families = (
+        sorted({known for each in ([format] if format else FORMATS) for known in target_names(each, chips)})
+        for chips in (True, False)
+    )
+    listed = f"Targets{f' for {format} models' if format else ''}: {', '.join(families)}"
+    listed += "; `graphfit targets WORDS` finds a chip by its name or its product's"
     if formats:
         return f"target '{name}' takes {formats[0]} models, and the model is {format}. {listed}"
     return f"unknown target '{name}'{suggest(name, valid) or '.'} {listed}"

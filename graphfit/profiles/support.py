@@ -13,6 +13,11 @@ from graphfit.profiles.schema import Device, Effect, Evidence, Limit, Profile
 
 Kind = Literal["limit", "unsupported", "unknown", "runtime"]
 Check = Callable[[Node], "Refusal | None"]
+# A target that computes only on integers may still convert or move floats, unless its limits say otherwise.
+NO_ARITHMETIC = {
+    *("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Transpose", "QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "TRANSPOSE"),
+}
 # How to say that a tensor lacks a property, and what the target wants instead.
 LACKS = {
     "static": ("has a dynamic shape", "static shapes"),
@@ -68,6 +73,11 @@ class Refusal:
         return f"{op} {self.fact} is {show(self.found)}; {self.target} takes {describe(limit)}{when}"
 
 
+def _computes_floats(node: Node) -> bool:
+    is_float = any(tensor.is_float for tensor in (*node.inputs, *node.outputs))
+    return is_float and node.op_type not in NO_ARITHMETIC and not quantized(node)
+
+
 class Support:
     """The check of nodes against one profile. An operator's limits are compiled when it is first met."""
 
@@ -84,6 +94,9 @@ class Support:
         if checks is None:
             checks = self._checks[node.op] = self._compile(node.op)
         found = self._run(checks, node)
+        if self._profile.quantization.integer_only and not found and _computes_floats(node):
+            note = f"{self._target} computes only on integers"
+            return [Refusal("runtime", self._target, node.op, note=note)]
         # A node that falls back never reaches the compiler.
         if any(refusal.effect == "cpu" for refusal in found):
             return [each for each in found if not each.limit or each.limit.effect != "fail"]

@@ -88,7 +88,8 @@ class Job:
         """Those of the targets that take this format."""
         ours = target_names(format)
         others = {name for each in FORMATS for name in target_names(each)} - set(ours)
-        names = [name for t in self.targets for name in (ours if t.casefold() == EVERY_TARGET else [t])]
+        every = target_names(format, chips=False)
+        names = [name for t in self.targets for name in (every if t.casefold() == EVERY_TARGET else [t])]
         try:
             usable = [name for name in names if name.casefold() not in others] or names[:1]
             return [self._profile(name, format) for name in dict.fromkeys(usable)]

@@ -12,6 +12,8 @@ import numpy as np
 from graphfit.runtimes.worker.base import Session
 
 SMALLEST_RANGE = 1e-4
+#: Before this opset, only ONNX Runtime's own operators have 4-bit and 16-bit integers.
+WIDE_OPSET = 21
 #: A 16-bit tensor gives up one bit, so that values beyond the calibrated range are not cut off.
 HEADROOM = 2.0
 BOUNDED = ("Softmax", "Clip", "HardSigmoid", "Sigmoid", "Tanh")
@@ -121,11 +123,14 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
     _name_nodes(proto.graph)
     _unshare_constants(proto.graph)
     plan = _Plan(proto.graph, ranges, job)
+    opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
+    is_wide = bool(job["raised"]) or not all("8" in job[role] for role in ("activations", "weights"))
     extra = {
         "MinimumRealRange": SMALLEST_RANGE,
         "ActivationSymmetric": job["symmetric_activations"],
         "WeightSymmetric": job["symmetric_weights"],
         "ForceQuantizeNoInputCheck": True,
+        "UseQDQContribOps": is_wide and opset < WIDE_OPSET,
         "TensorQuantOverrides": plan.overrides if job["form"] == "qdq" else {},
     }
     edges = {name: tuple(np.array(edge, np.float32) for edge in pair) for name, pair in ranges.items()}

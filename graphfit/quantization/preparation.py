@@ -59,7 +59,9 @@ def check_float(model: Model) -> None:
 
 def taking_floats(profile: Profile) -> Profile:
     """The target as it would be with floats, which foretells what it makes of the model once quantised."""
-    return profile.replace(precision=None, quantization=profile.quantization.replace(integer_only=False))
+    limits = [each for each in profile.limits if each.use != "float" or each.facts or each.when]
+    scheme = profile.quantization.replace(integer_only=False)
+    return profile.replace(precision=None, quantization=scheme, limits=limits)
 
 
 @dataclass

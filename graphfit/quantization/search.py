@@ -1,6 +1,6 @@
 """Find the fewest layers to raise: try none, try all, then rank them by their harm and bisect."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import log2
@@ -14,7 +14,7 @@ from graphfit.preprocessing.arrays import Feed
 from graphfit.preprocessing.samples import spread
 from graphfit.profiles import Profile
 from graphfit.progress import report_progress
-from graphfit.quantization.blocks import Block, blocks_of, keeping_wide, macs_of
+from graphfit.quantization.blocks import Block, Edge, blocks_of, macs_of
 from graphfit.quantization.examiner import Examiner
 from graphfit.quantization.quantizers import Quantizer
 from graphfit.quantization.switchboard import Switchboard
@@ -30,6 +30,8 @@ RANKING_S, BISECTING_S, TRIAL_S = 30, 60, 8
 FEWEST_SAMPLES, RANKING_SAMPLES = 12, 4
 #: The weight in a layer's harm of the outputs' noise, beside 1 for the harm to the task.
 NOISE_WEIGHT = 0.25
+#: What raising a layer without MACs costs, as a share of an average one.
+LIGHT_COST = 0.5
 
 
 @dataclass
@@ -117,7 +119,7 @@ class Search:
                 break
             report_progress("Raising the most harmful layers", step, steps)
             middle = (failing + passing) // 2
-            candidate = self._raising(keeping_wide(ranked[:middle]))
+            candidate = self._raising({node.name for block in ranked[:middle] for node in block.to_raise})
             if candidate.fits_as_well_as(narrow) and self._has_room(candidate):
                 passing, best = middle, candidate
             else:
@@ -132,29 +134,45 @@ class Search:
         return self._examiner.has_room(self._examiner.samples(candidate.model, self._indices))
 
     def _ranked(self, feeds: Sequence[Feed]) -> list[Block]:
-        """Most harmful first: each block alone is in 8 bits, and is held against the model with none."""
+        """By the harm that each does for the work that raising it adds, the worst first."""
         model, is_onnx = self._model, self._model.format == "onnx"
         runs = RANKING_S / (self._run_s + (0 if is_onnx else self._make_s / RANKING_SAMPLES))
-        blocks = blocks_of(model, max(int(runs / 2), 8))
+        blocks, always_narrow = blocks_of(
+            model, max(int(runs / 2), 8), self._profile.quantization.narrow_operands
+        )
         count = min(max(int(runs / len(blocks)), 1), 2 * RANKING_SAMPLES)
-        if is_onnx:
-            tensors = (tensor for block in blocks for tensor in block.tensors)
-            board, feeds = Switchboard(model, tensors, self._quantizer.ranges()), spread(feeds, count)
-            exact = board.run((), feeds)
-        else:
-            indices = spread(self._indices, count)
-            exact = [each.got for each in self._examiner.samples(self.widest.model, indices)]
-        harms = []
-        for done, block in enumerate(blocks):
-            report_progress("Ranking layers", done, len(blocks))
-            if is_onnx:
-                samples = list(map(Sample, feeds, exact, board.run(block.tensors, feeds)))
-            else:
-                candidate = self._raising(self._names - {node.name for node in block.nodes})
-                found = self._examiner.samples(candidate.model, indices)
-                samples = [each._replace(want=want) for each, want in zip(found, exact, strict=True)]
-                path_of(candidate.model).unlink()
-            harms.append(self._examiner.reference.rubric.distances(samples))
-        shares = np.nan_to_num(harms, nan=1e30, posinf=1e30)
-        shares /= np.median(shares, 0) + 1e-30
-        return [blocks[index] for index in np.argsort(-(shares @ [1, NOISE_WEIGHT]), kind="stable")]
+        trials = (
+            self._on_switchboard(blocks, always_narrow, spread(feeds, count))
+            if is_onnx
+            else self._each_narrow(blocks, count)
+        )
+        found = []
+        for samples in trials:
+            report_progress("Ranking layers", len(found), len(blocks))
+            found.append(self._examiner.reference.rubric.distances(samples))
+        distances = np.nan_to_num(found, nan=1e30, posinf=1e30)
+        harms = distances / (np.median(distances, 0) + 1e-30) @ [1, NOISE_WEIGHT]
+        costs = np.array([macs_of(block.to_raise) for block in blocks], float)
+        return [
+            blocks[at] for at in np.argsort(-harms / (costs + LIGHT_COST * costs.mean() + 1), kind="stable")
+        ]
+
+    def _on_switchboard(
+        self, blocks: Sequence[Block], always_narrow: list[Edge], feeds: Sequence[Feed]
+    ) -> Iterator[list[Sample]]:
+        """For each block, the outputs with only that one in 8 bits, against those with none."""
+        edges = [*always_narrow, *(edge for block in blocks for edge in block.edges)]
+        board = Switchboard(self._model, edges, self._quantizer.ranges())
+        exact = board.run(always_narrow, feeds)
+        for block in blocks:
+            yield list(map(Sample, feeds, exact, board.run([*always_narrow, *block.edges], feeds)))
+
+    def _each_narrow(self, blocks: Sequence[Block], count: int) -> Iterator[list[Sample]]:
+        """The same, from a model that the quantiser makes for each block."""
+        indices = spread(self._indices, count)
+        exact = self._examiner.samples(self.widest.model, indices)
+        for block in blocks:
+            candidate = self._raising(self._names - {node.name for node in block.nodes})
+            found = self._examiner.samples(candidate.model, indices)
+            path_of(candidate.model).unlink()
+            yield [each._replace(want=wide.got) for each, wide in zip(found, exact, strict=True)]

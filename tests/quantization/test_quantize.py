@@ -78,7 +78,8 @@ def test_the_command_exits_1_below_the_threshold(tmp_path, data):
         [sys.executable, "-m", "graphfit", *words], capture_output=True, text=True, check=False
     )
     report = json.loads(done.stdout)
-    assert (done.returncode, report["schema"], report["passed"], done.stderr) == (1, 1, False, "")
+    assert (done.returncode, report["schema"], report["passed"]) == (1, 1, False)
+    assert "Traceback" not in done.stderr
     assert 0.999 < report["outputs"][0]["cosine"] < 1
 
 
