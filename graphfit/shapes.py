@@ -45,13 +45,13 @@ def parse_shapes(
     shapes: ShapeArguments | None, dims: DimArguments | None = None
 ) -> dict[str, tuple[int, ...]]:
     """Shapes and named sizes in one mapping, as `load` takes them."""
-    named = {Dim(name.strip()): (size,) for name, size in (dims or {}).items()}
-    return {
-        name: (parse_size(shape[0], f"the size of '{name}'"),)
-        if isinstance(name, Dim)
-        else parse_shape(shape, f"the shape of '{name}'")
-        for name, shape in (*(shapes or {}).items(), *named.items())
+    parsed: dict[str, tuple[int, ...]] = {
+        name: (int(shape[0]),) if isinstance(name, Dim) else parse_shape(shape, f"the shape of '{name}'")
+        for name, shape in (shapes or {}).items()
     }
+    for name, size in (dims or {}).items():
+        parsed[Dim(name.strip())] = (parse_size(size, f"the size of '{name}'"),)
+    return parsed
 
 
 def parse_shape(shape: Sequence[int] | str, origin: str) -> tuple[int, ...]:

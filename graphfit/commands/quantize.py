@@ -146,8 +146,7 @@ def _samples(model: Model, data: DataSource | None, ids: list[int] | None, frame
             raise InputError("give real inputs to calibrate on: --data PATH, or --tokens for a decoder")
         return load_data(model, data, frames, limit=MOST_SAMPLES)
     with tempfile.TemporaryDirectory(prefix="graphfit-") as folder:
-        given = data if isinstance(data, str | Path) else None
-        return load_data(model, record_samples(model, ids, given, Path(folder)), frames)
+        return load_data(model, record_samples(model, ids, data, Path(folder)), frames)
 
 
 def _rewritten(model: Model, profile: Profile, path: Path) -> tuple[Model, dict[str, int]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from graphfit.errors import InputError
 from graphfit.files import StrPath, read_text
 from graphfit.formats.named_sizes import open_axes
 from graphfit.graph import Array, Model, Tensor
+from graphfit.preprocessing.feeds import DataSource
 from graphfit.preprocessing.frame_settings import FrameSettings
 from graphfit.preprocessing.samples import Arrays, readers
 
@@ -52,7 +54,7 @@ def read_tokens(tokens: Tokens) -> list[int] | None:
 
 
 def make_prompt(
-    models: Sequence[Model], decoder: Decoder, length: int, ids: Sequence[int] | None, data: StrPath | None
+    models: Sequence[Model], decoder: Decoder, length: int, ids: Sequence[int] | None, data: DataSource | None
 ) -> Prompt:
     """From `ids`, or the tokens of the samples in `data` in their order, or else `length` made-up ones."""
     # The first model that has an input decides its sizes.
@@ -95,8 +97,12 @@ def _made_up(tensor: Tensor, batch: int, named: Mapping[str, int | None]) -> Arr
     return rng.standard_normal(sizes, np.float32) if tensor.is_float else np.ones(sizes)
 
 
-def _samples(data: StrPath | None) -> list[Values]:
-    found = readers(Path(data), FrameSettings())[:MOST_SAMPLES] if data else []
+def _samples(data: DataSource | None) -> list[Values]:
+    if not isinstance(data, str | PathLike):
+        # An iterator is left whole, for the check of single steps.
+        feeds = [each for each in data if isinstance(each, Mapping)] if isinstance(data, Sequence) else []
+        return [{name: np.asarray(value) for name, value in feed.items()} for feed in feeds[:MOST_SAMPLES]]
+    found = readers(Path(data), FrameSettings())[:MOST_SAMPLES]
     return [sample.by_key for read in found for sample in read() if isinstance(sample, Arrays)]
 
 

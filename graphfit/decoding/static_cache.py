@@ -7,7 +7,7 @@ positions must come from an input.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +88,8 @@ def _sizes(
     )
     lengths = {decoder.tokens: (1, count), decoder.position: (-1, count)}
     lengths |= {decoder.mask: (1, count + length * (not is_first))}
-    sized = {**dict.fromkeys(batch_names, (batch,)), **shapes}
+    sized: dict[str, tuple[int, ...]] = dict.fromkeys(batch_names, (batch,))
+    sized |= shapes
     for name, (axis, size) in lengths.items():
         if name is not None:
             sized[name] = with_size(
@@ -218,15 +219,14 @@ class _Conversion:
         outputs = {tensor.name: tensor for tensor in self.graph.outputs}
         for each, axis in self.decoder.growing if self.length else ():
             present = outputs[each.present]
-            swap_output(
-                self.editor, present, lambda build, old, axis=axis: self._newest(Term(build, old), axis)
-            )  # type: ignore[misc]
+            swap_output(self.editor, present, partial(self._newest, axis))
             self.editor.sweep([present])
         # After the first step, a merged model returns empty stand-ins for the encoder's keys.
         spent = {each.present for each in self.decoder.cache if each.axis is None and self.length}
         set_outputs(self.editor, [tensor for tensor in self.graph.outputs if tensor.name not in spent])
 
-    def _newest(self, present: Term, axis: int) -> Tensor:
+    def _newest(self, axis: int, build: Builder, whole: Tensor) -> Tensor:
+        present = Term(build, whole)
         node, size = unwrapped(present.tensor).producer, present.dims[axis]
         if node and is_appending(node) and node.inputs[-1].dim(axis) == self.count:
             return present.build.op("Identity", node.inputs[-1])

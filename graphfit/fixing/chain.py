@@ -37,7 +37,7 @@ class Chain:
         own = _own_sizes(whole)
         write_parts(load(whole.source, own, whole.model.name), self.places, paths)
         later = {name: shape for name, shape in request.shapes.items() if name not in own}
-        parts, unused = [], {*later, *wanted.pins}
+        parts, unused = list[Part](), {*later, *wanted.pins}
         for path in paths:
             inputs = load(path).graph.inputs
             shapes, pins = concerning(later, inputs), concerning(wanted.pins, inputs)

@@ -27,6 +27,7 @@ class DecoderPair:
     rule: str = RULE
     _notes: list[str] = field(default_factory=list)
     _generator: Generator = field(init=False)
+    _prefill_file: Path = field(init=False)
 
     def __post_init__(self) -> None:
         if not 1 < self.length <= LONGEST_CACHE:
@@ -42,7 +43,7 @@ class DecoderPair:
         decoder, request = self._decoder(whole.model), whole.request
         if replace(request.interface, int32_inputs=False) != Interface():
             raise InputError("--static-cache goes with no other change of the interface than --int32-inputs")
-        counts = {output.name: 1}
+        counts, self._prefill_file = {output.name: 1}, prefill_path(output)
         count = min(DEFAULT_PREFILL, self.length // 2) if self.prefill is None else self.prefill
         tokens = next(tensor for tensor in whole.model.graph.inputs if tensor.name == decoder.tokens)
         fixed = (tokens.shape or ())[1]
@@ -107,11 +108,14 @@ class DecoderPair:
                     "there is no prefill model, as the export is right for only one token at a time"
                 )
                 generation, parts, models = alone, parts[:1], models[:1]
+        fault = generation.fault(*limits)
+        if len(parts) == 1 and self._prefill_file.exists():
+            fault = fault or f"{self._prefill_file} would be left with the wrong weights; remove it first"
         return Assembled(
             parts,
             [*paths[: len(parts)], data_file],
             [_describe(part.name, model) for part, model in zip(parts, models, strict=True)],
-            fault=generation.fault(*limits),
+            fault=fault,
             unverified=generation.problem if generation.original_fails else None,
             notes=self._notes,
             findings={"generation": generation},

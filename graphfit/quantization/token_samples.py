@@ -6,15 +6,15 @@ from pathlib import Path
 from graphfit.decoding.decoder import recognise
 from graphfit.decoding.stream import Runnable
 from graphfit.errors import InputError
-from graphfit.files import StrPath
 from graphfit.formats import load
 from graphfit.graph import Model
+from graphfit.preprocessing.feeds import DataSource
 from graphfit.validation.generation import Generator
 
 SAMPLES, MOST_SEQUENCES = 48, 6
 
 
-def record_samples(model: Model, ids: Sequence[int], data: StrPath | None, folder: Path) -> Path:
+def record_samples(model: Model, ids: Sequence[int], data: DataSource | None, folder: Path) -> Path:
     """A long text is cut into sequences that fit the cache. `data` gives the inputs that do not change."""
     decoder = recognise(model)
     if decoder is None:

@@ -9,10 +9,10 @@ from graphfit.decoding.decoder import Decoder, recognise
 from graphfit.decoding.static_cache import prefill_path, with_static_cache
 from graphfit.decoding.stream import Runnable
 from graphfit.errors import InputError
-from graphfit.files import StrPath
 from graphfit.formats import load
 from graphfit.formats.named_sizes import open_axes
 from graphfit.graph import Model
+from graphfit.preprocessing.feeds import DataSource
 from graphfit.shapes import SharedDim
 from graphfit.validation.generation import RECORDED_STEPS, Generator
 from graphfit.validation.pairing import Pair, make_pair
@@ -26,9 +26,9 @@ def decoder_pair(
     fixed: Model,
     shapes: Shapes,
     ids: Sequence[int] | None,
-    data: StrPath | None,
+    data: DataSource | None,
     stack: ExitStack,
-) -> tuple[Pair, StrPath | None] | None:
+) -> tuple[Pair, DataSource | None] | None:
     """The pair, and the samples on which to compare single steps. None if the original is no decoder."""
     decoder, own = recognise(original), recognise(fixed)
     if decoder is None:

@@ -13,8 +13,8 @@ from graphfit.decoding.decoder import Decoder, recognise
 from graphfit.decoding.prompt import Prompt, make_prompt
 from graphfit.decoding.stream import Runnable, Stream, Values
 from graphfit.errors import ToolchainError, first_line
-from graphfit.files import StrPath
 from graphfit.graph import Array, Model
+from graphfit.preprocessing.feeds import DataSource
 from graphfit.runtimes import CPU_ADAPTERS, Toolchain
 from graphfit.runtimes.model_files import ModelFiles, ModelSource
 from graphfit.validation.randomness import depends_on_chance, with_seeds
@@ -81,7 +81,7 @@ class Generator:
     #: Forms of the original, for the sizes that they take. The last takes the tokens after the prompt.
     forms: Sequence[Model]
     ids: Sequence[int] | None = None
-    data: StrPath | None = None
+    data: DataSource | None = None
 
     def compare(
         self, models: Sequence[Model], target: Toolchain | None = None, most: int | None = None

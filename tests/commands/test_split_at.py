@@ -9,7 +9,7 @@ from tests.cli_support import cli, sandwich, saved
 from tests.decoding.models import decoder
 from tests.support import parse, session
 
-SIZES = {"batch_size": 1, "length": 2, "past_length": 3}
+SIZES = {"batch_size": 1, "sequence_length": 2, "past_sequence_length": 3}
 
 
 def speech():

@@ -23,14 +23,19 @@ def _constants(layers):
 
 def _model(inputs, body, layers, opset=17):
     names = [f"{n}.{part}" for n in range(layers) for part in PARTS]
-    pasts = [f'float[batch_size,{HEADS},past_length,{HEAD}] "past_key_values.{name}"' for name in names]
-    presents = [f'float[batch_size,{HEADS},"past_length + length",{HEAD}] "present.{name}"' for name in names]
-    text = f"""({", ".join(["int64[batch_size,length] input_ids", *inputs, *pasts])})
-        => (float[batch_size,length,{VOCABULARY}] logits, {", ".join(presents)}) {{ {body} }}"""
+    pasts = [
+        f'float[batch_size,{HEADS},past_sequence_length,{HEAD}] "past_key_values.{name}"' for name in names
+    ]
+    presents = [
+        f'float[batch_size,{HEADS},"past_sequence_length + sequence_length",{HEAD}] "present.{name}"'
+        for name in names
+    ]
+    text = f"""({", ".join(["int64[batch_size,sequence_length] input_ids", *inputs, *pasts])})
+        => (float[batch_size,sequence_length,{VOCABULARY}] logits, {", ".join(presents)}) {{ {body} }}"""
     return parse(text, _constants(layers), opset)
 
 
-MASK = 'int64[batch_size,"past_length + length"] attention_mask'
+MASK = 'int64[batch_size,"past_sequence_length + sequence_length"] attention_mask'
 POSITIONS = {
     "input": "added = Gather(places, position_ids)",
     "table": "added = Gather(places, rows)",
@@ -70,7 +75,7 @@ def _body(position, mask, layers, is_causal=True, has_past=True):
 
 
 def decoder(position="input", mask=True, layers=2, is_causal=True):
-    inputs = [MASK] * mask + ["int64[batch_size,length] position_ids"] * (position == "input")
+    inputs = [MASK] * mask + ["int64[batch_size,sequence_length] position_ids"] * (position == "input")
     return _model(inputs, _body(position, mask, layers, is_causal), layers)
 
 

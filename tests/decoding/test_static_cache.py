@@ -88,11 +88,13 @@ def test_an_export_for_one_token_gets_no_prefill_model(tmp_path):
     assert result.ok
     assert [path.name for path in result.written] == ["npu.onnx", "npu.onnx.data"]
     assert "right for only one token at a time" in result.notes[0]
+    (tmp_path / "npu.prefill.onnx").write_text("from an earlier run")
+    assert "remove it first" in converted(decoder(layers=1), tmp_path, prefill=0).notes[-1]
 
 
 @pytest.mark.parametrize("make", [decoder, genai])
 def test_frozen_sizes_are_checked_over_many_tokens_too(make):
-    sizes = {"batch_size": 1, "length": 1, "past_length": 7}
+    sizes = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 7}
     result = graphfit.fix(make(), "qnn-htp", dims=sizes, tokens=PROMPT)
     assert (result.after.partitions, result.after.cpu, result.verified) == (1, (), True)
     assert (result.generation.same_answers, result.generation.has_real_tokens) == (len(PROMPT) + 16, True)

@@ -28,10 +28,10 @@ def freeze_inputs(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> set[Te
         if not named.get(name) and not aliases.get(name):
             inputs = [t for graph in model.graphs for t in graph.inputs] if name else model.graph.inputs
             changed |= frozen_shapes(model.name, inputs, {name: shape})
-    for tensor, shape in changed.items():
-        if any(size and size >= 2**31 for size in shape):
+    for tensor, sizes in changed.items():
+        if any(size and size >= 2**31 for size in sizes):
             raise InputError(f"{model.name}: --shape for {tensor.name} has a size beyond TFLite's 32 bits")
-        tensor.shape = shape
+        tensor.shape = sizes
         model.frozen.append(tensor.name)
     return set(changed)
 

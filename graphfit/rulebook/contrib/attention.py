@@ -92,7 +92,7 @@ def unfuse_attention(node: Node, build: Builder) -> Proposal:
     if added := node.input(5):
         scores = scores + added
     if node.attrs.get("unidirectional") and query.dims[2] > 1:
-        earlier = np.tri(*scores.dims[2:], pasts[0].dims[2] if pasts else 0, dtype=bool)
+        earlier = np.tri(scores.dims[2], scores.dims[3], pasts[0].dims[2] if pasts else 0, dtype=bool)
         scores = _hidden_unless(Term(build, build.constant(earlier)), scores)
     result = _mixed(scores.op("Softmax", axis=3), kept[1])
     if not is_projecting:
@@ -106,7 +106,7 @@ def _padding_bias(node: Node, mask: Term, scores: Term) -> Term:
         [batch, 1, mask.dims[1] if mask.rank == 3 else 1, length if mask.rank > 1 else 1]
     )
     visible = marks.op("Greater", np.arange(length) if mask.rank == 1 else 0).cast(scores.dtype)
-    return (1 - visible) * node.attrs.get("mask_filter_value", DEFAULT_MASK_FILL)
+    return (1 - visible) * float(node.attrs.get("mask_filter_value", DEFAULT_MASK_FILL))
 
 
 @rule("unfuse-group-attention", root=GROUP_QUERY, cures_only=True, min_opset=9)

@@ -46,7 +46,7 @@ def unpack_matmul(node: Node, build: Builder) -> Proposal:
             x.dtype
         )
     weights = (centred * by_block(node.inputs[2].array())).reshape([blocks * block, columns])
-    y = x @ weights.slice(0, 0, depth)
+    y: Term = x @ weights.slice(0, 0, depth)
     return (y + bias if (bias := node.input(5)) else y).tensor
 
 

@@ -251,7 +251,7 @@ def _first_axis_stays(node: Node, probe: Node) -> bool:
     if node.op != "Slice":
         return True
     steps, starts = node.arg("steps", [1]), node.arg("starts")
-    return min(steps) > 0 and starts == probe.arg("starts")
+    return bool(min(steps) > 0 and starts == probe.arg("starts"))
 
 
 def _same_in_each_row(tensor: Tensor, single: Tensor) -> bool:
