@@ -23,6 +23,7 @@ class Cost(Table):
     #: Each of these is the figure above unless it is given.
     depthwise_gmacs: OptionalRate = None
     elementwise_gb_per_s: OptionalRate = None
+    weights_gb_per_s: OptionalRate = None  # Without it, reading weights takes no time.
     #: Of MACs on 8-bit activations. On 16-bit ones it is halved.
     integer_speedup: Rate = 1
     #: A layer's input and output channels are rounded up to multiples of these.

@@ -9,7 +9,7 @@ from graphfit.graph import Node
 from graphfit.profiles.cost import Cost
 from graphfit.simulate.crossings import crossing_tensors, size_of
 from graphfit.simulate.placement import Outline
-from graphfit.simulate.work import accelerator_ms, cpu_ms, work_of
+from graphfit.simulate.work import accelerator_ms, cpu_ms, planned_work, work_of
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ class Estimator:
         self.macs = {step: outline.plan.macs(step) for graph in self._graphs for step in graph.nodes}
         self.on_cpu: dict[Node, float] = {}
         self.on_accelerator: dict[Node, float] = {}
-        for step, macs in self.macs.items():
-            self.on_cpu[step], self.on_accelerator[step] = step_ms(step, macs, cost)
+        for step in self.macs:
+            work = planned_work(outline.plan, step)
+            self.on_cpu[step], self.on_accelerator[step] = cpu_ms(work, cost), accelerator_ms(work, cost)
 
     def estimate(self, groups: Sequence[Sequence[Node]]) -> tuple[Latency, int]:
         """The latency with these partitions, and the bytes that cross beyond the model's interface."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 from graphfit.graph import Node, Tensor, Unknown
 from graphfit.profiles.cost import Cost
 from graphfit.simulate.crossings import size_of
+from graphfit.simulate.plan import Plan
 
 ONLY_RELABEL = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape")
 ONLY_MOVE = (
@@ -17,6 +20,10 @@ UNPACKING = ("Cast", "DENSIFY", "DEQUANTIZE", "DequantizeLinear")
 # Accelerators apply these as the layer before writes its result.
 FUSED = ("BatchNormalization", "Clip", "LeakyRelu", "Relu")
 LAYERS = ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul", *FUSED)
+# Their parts are written in place, or read where they are.
+IN_PLACE = ("Concat", "Split", "SPLIT", "SPLIT_V")
+# These go over their data about three times.
+SEVERAL_PASSES = ("PRelu", "Softmax", "SOFTMAX")
 FLOAT_BYTES = 2  # The figures are per byte of float16, in which accelerators hold floats.
 
 
@@ -28,7 +35,20 @@ class Work(NamedTuple):
     width: int = 4  # The bytes of one activation.
     is_integer: bool = False
     only_moves: bool = False
+    passes: int = 1  # Of the accelerator over the elements.
     is_fused: bool = False  # It takes no time of its own on the accelerator.
+
+
+def planned_work(plan: Plan, step: Node) -> Work:
+    """LiteRT runs a model with open sizes at those that its file stores."""
+    macs = plan.macs(step)
+    if plan.profile.format == "tflite" and not all(tensor.is_static for tensor in step.outputs):
+        from graphfit.simulate.lowerings.litert import as_loaded
+
+        step = as_loaded(step)
+        with suppress(Unknown):
+            macs = step.graph.dialect.macs(step)
+    return work_of(step, macs)
 
 
 def work_of(step: Node, macs: int | None) -> Work:
@@ -51,6 +71,7 @@ def work_of(step: Node, macs: int | None) -> Work:
         data.dtype.itemsize,
         data.dtype.kind in "iub",
         only_moves,
+        0 if step.kind in IN_PLACE else 3 if step.kind in SEVERAL_PASSES else 1,
         step.kind in FUSED and data.only_consumer is step and data.made_by(*LAYERS) is not None,
     )
 
@@ -79,7 +100,7 @@ def accelerator_ms(work: Work, cost: Cost) -> float:
     width = work.width if work.is_integer else min(work.width, FLOAT_BYTES)
     if not work.macs:
         rate = cost.elementwise_gb_per_s or cost.accelerator_gb_per_s
-        return cost.launch_us / 1e3 + work.elements * width / rate / 1e6
+        return cost.launch_us / 1e3 + work.passes * work.elements * width / rate / 1e6
     rate = cost.accelerator_gmacs
     if work.channels == (1, 1):
         rate = cost.depthwise_gmacs or rate
@@ -88,9 +109,10 @@ def accelerator_ms(work: Work, cost: Cost) -> float:
             rate *= count / (count + -count % block)
     if work.is_integer:
         rate *= cost.integer_speedup / min(width, 2)
-    moved = work.elements * width + work.weights * (1 if work.is_integer else width)
+    activations = work.elements * width / cost.accelerator_gb_per_s
+    weights = work.weights * (1 if work.is_integer else width) / (cost.weights_gb_per_s or math.inf)
     # Whichever is slower, the arithmetic or the memory, sets the time.
-    return cost.launch_us / 1e3 + max(work.macs / rate, moved / cost.accelerator_gb_per_s) / 1e6
+    return cost.launch_us / 1e3 + max(work.macs / rate, activations + weights) / 1e6
 
 
 def cpu_ms(work: Work, cost: Cost) -> float:

@@ -29,7 +29,7 @@ def slower_than_cpu(simulation: Simulation) -> Detected:
     latency = simulation.latency
     is_split = simulation.loads and simulation.groups and simulation.cpu
     if is_split and simulation.macs is not None and latency.total_ms > latency.cpu_only_ms:
-        basis = "a guess: the profile's figures have no source"
+        basis = "estimated from round figures that have no source"
         if simulation.profile.cost.is_fitted:
             basis = f"estimated {latency.total_ms:.2g} ms against {latency.cpu_only_ms:.2g} ms"
         partitions = counted(len(simulation.groups), "partition")

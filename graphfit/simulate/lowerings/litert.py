@@ -50,11 +50,15 @@ def _as_loaded(tensor: Tensor, unpacks: Unpacks) -> Tensor:
     return seen
 
 
-def _refusals(node: Node, context: Context, unpacks: Unpacks) -> list[Refusal]:
+def as_loaded(node: Node, unpacks: Unpacks = _nothing) -> Node:
+    """The node with the sizes that the file stores for its open ones."""
     seen = {tensor: _as_loaded(tensor, unpacks) for tensor in node.inputs}
     inputs = [seen[tensor] for tensor in node.inputs]
-    outputs = [_as_loaded(tensor, _nothing) for tensor in node.outputs]
-    return context.support.refusals(like(node, inputs=inputs, outputs=outputs))
+    return like(node, inputs=inputs, outputs=[_as_loaded(tensor, _nothing) for tensor in node.outputs])
+
+
+def _refusals(node: Node, context: Context, unpacks: Unpacks) -> list[Refusal]:
+    return context.support.refusals(as_loaded(node, unpacks))
 
 
 def _viewed(node: Node, context: Context, unpacks: Unpacks) -> Lowered | None:
