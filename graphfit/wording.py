@@ -43,3 +43,8 @@ def in_families(names: Sequence[str]) -> list[str]:
 def few_families(names: Sequence[str], most: int = 8) -> str:
     families = in_families(names)
     return ", ".join(families[:most]) + (f" and {len(families) - most} more" if len(families) > most else "")
+
+
+def with_chip(target: str, chip: str) -> str:
+    """A family's name says which chip was assumed."""
+    return f"{target} ({chip})" if chip and chip.casefold() != target.casefold() else target

@@ -129,14 +129,15 @@ def quantize(
         cpu=cpu,
         findings=findings,
         warnings=(*samples.warnings, *sidecars.write(destination)),
+        chip=profile.chip,
         held_back=len(job.held_back),
         task=outcome.comparison.score,
         failures=tuple(outcome.failures),
         recipe=plan,
         applied=outcome.applied,
         narrow_mac_share=outcome.narrow_mac_share,
-        estimated_ms=estimated_ms,
-        unraised_ms=outcome.unraised_ms,
+        estimated_ms=estimated_ms if profile.cost.is_fitted else None,
+        slowdown=estimated_ms / outcome.unraised_ms if outcome.unraised_ms else None,
     )
 
 

@@ -28,6 +28,7 @@ class QuantizeResult:
     cpu: tuple[str, ...]
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
+    chip: str = ""
     held_back: int = 0
     #: On the samples held back. None if the task is not known.
     task: Score | None = None
@@ -37,9 +38,10 @@ class QuantizeResult:
     applied: dict[str, int] | None = None
     #: The share of the MACs in layers with 8-bit activations.
     narrow_mac_share: float | None = None
-    #: The cost model's estimates: for this model, and for the one with no layer raised.
+    #: The cost model's estimate, if the profile's figures have a source.
     estimated_ms: float | None = None
-    unraised_ms: float | None = None
+    #: The estimated time as a multiple of that with no layer raised.
+    slowdown: float | None = None
 
     @property
     def passed(self) -> bool:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphfit.report.figures import scored, with_worst_part
-from graphfit.wording import counted
+from graphfit.wording import counted, with_chip
 
 if TYPE_CHECKING:
+    from graphfit.linting.finding import Finding
     from graphfit.quantization.result import QuantizeResult
 
 LISTED_OUTPUTS = 6
@@ -15,13 +16,14 @@ LISTED_OUTPUTS = 6
 
 def render_quantize(result: QuantizeResult) -> str:
     placement = f"{counted(result.partitions, 'partition')}, {counted(len(result.cpu), 'node')} on the CPU"
+    placement = placement if result.loads else "it does not load"
     calibrated = counted(result.samples - result.held_back, "sample")
     lines = [
         f"{'PASS' if result.passed else 'FAIL'}: wrote {result.output}: {result.scheme}",
         *(f"  - {failure}" for failure in result.failures),
         f"Recipe, calibrated on {calibrated} by {result.quantizer}:",
         *_recipe(result),
-        f"Predicted on {result.target}: {placement if result.loads else 'it does not load'}{_cost(result)}",
+        f"Predicted on {with_chip(result.target, result.chip)}: {placement}{_cost(result)}",
         "Against the float model on the CPU, on "
         + (f"{counted(result.held_back, 'sample')} held back:" if result.held_back else "the one sample:"),
         *([f"  {scored(result.task)}"] if result.task else []),
@@ -31,7 +33,9 @@ def render_quantize(result: QuantizeResult) -> str:
             figures = f"cosine {each.cosine:.4f}, SQNR {each.sqnr_db:.1f} dB"
             lines.append(f"  {name}: {each.mismatch or figures}")
     lines += [
-        f"{each.severity} {each.code}: {each.message}" for each in result.findings if each.severity != "note"
+        f"{each.severity} {each.code}: {each.message}"
+        for each in result.findings
+        if each.severity != "note" and not _is_of_edges(each)
     ]
     if not result.passed and result.loads:
         lines.append(
@@ -39,6 +43,13 @@ def render_quantize(result: QuantizeResult) -> str:
             "--data, or leave that layer in float with --exclude."
         )
     return "\n".join(lines)
+
+
+def _is_of_edges(finding: Finding) -> bool:
+    """Converting a float input or output on the CPU is what runtimes do by choice."""
+    return finding.code in ("GF102", "GF103") and all(
+        name.endswith("uantizeLinear") for name in finding.nodes
+    )
 
 
 def _recipe(result: QuantizeResult) -> list[str]:
@@ -55,8 +66,7 @@ def _recipe(result: QuantizeResult) -> list[str]:
 
 
 def _cost(result: QuantizeResult) -> str:
-    if not result.loads or result.estimated_ms is None:
-        return ""
-    is_raised = result.unraised_ms and result.recipe and result.recipe.raised
-    against = f", against {result.unraised_ms:.3g} ms with none raised" if is_raised else ""
-    return f"; an estimated {result.estimated_ms:.3g} ms{against}"
+    estimates = [f"{result.estimated_ms:.3g} ms"] if result.estimated_ms else []
+    if result.slowdown and result.recipe and result.recipe.raised:
+        estimates.append(f"{result.slowdown:.2f} times as long as with none raised")
+    return f"; an estimated {', '.join(estimates)}" if estimates and result.loads else ""

@@ -53,7 +53,13 @@ def validate_pair(pair: Pair, request: Request, thresholds: Thresholds, lossy: b
         thresholds = replace(thresholds, max_error=DEFAULT_TARGET_ERROR)
     runs = TargetRun(pair.original.name), TargetRun(pair.fixed.name)
     result = ValidateResult(
-        profile.name, str(device), *runs, thresholds, exact=not lossy, warnings=pair.warnings
+        profile.name,
+        str(device),
+        *runs,
+        thresholds,
+        exact=not lossy,
+        chip=profile.chip,
+        warnings=pair.warnings,
     )
     with Reference(pair.original, feeds=pair.feeds[0] if pair.feeds else None, task=pair.task) as reference:
         validation = Validation(pair, reference, result)

@@ -20,6 +20,8 @@ class ValidateResult:
     thresholds: Thresholds
     #: Whether the models had to agree up to rounding on the CPU, rather than within the thresholds.
     exact: bool
+    #: The one that the target stands for, where its chips differ.
+    chip: str = ""
     #: The two models on the CPU. None for a compiled model, which runs only on its target.
     cpu: Comparison | None = None
     #: Where they part, if the comparison on the CPU failed.
@@ -53,6 +55,7 @@ class ValidateResult:
             "schema": 1,
             "passed": self.passed,
             "target": self.target,
+            "chip": self.chip,
             "device": self.device,
             "target_checked": self.fixed.real is not None,
             "emulator": self.emulator,
