@@ -167,10 +167,11 @@ def _of_computed(tensor: Tensor, sources: Sequence[Range]) -> Range:
         return sources[0]
     if node.op in SELECTING:
         return FORMULAS[node.op](node, *sources)
-    if not all(source.finite for source in sources):
-        return ANYTHING
+    is_finite = all(source.finite for source in sources)
     if node.op in SQUASHING:
-        return Range(*SQUASHING[node.op])
+        return Range(*SQUASHING[node.op], nan=not is_finite)
+    if not is_finite:
+        return ANYTHING
     if node.op in FORMULAS:
         return FORMULAS[node.op](node, *sources)
     return Range() if node.op in TAME else ANYTHING

@@ -108,10 +108,10 @@ class Term:
             return self.op("Clip", min=float(low), max=float(high))
         return self.op("Clip", low, high)
 
-    def decayed(self, op: str = "Exp") -> Term:
+    def decayed(self, op: str = "Exp", most: float | None = None) -> Term:
         """Exp, or another function that dies away with it, of values that may be far below 0."""
         floor = self.build.floor_for(op, self.tensor)
-        return (self if floor is None else self.maximum(floor)).op(op)
+        return (self if floor is None and most is None else self.clip(floor, most)).op(op)
 
     def needs(self, largest: float) -> Term:
         """Itself, for a form that is right in float16 only up to this magnitude."""

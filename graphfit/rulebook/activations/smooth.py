@@ -44,7 +44,7 @@ def decompose_mish(node: Node, build: Builder) -> Proposal:
     x = Term.of(node, build)
     if (soft := x.decayed("Softplus")).accepted:
         return (x * soft.op("Tanh")).tensor
-    a, b = x.minimum(0).decayed(), (-x.maximum(0)).decayed()
+    a, b = x.decayed(most=0), (-x.maximum(0)).decayed()
     twice = b * 2
     p = a * (a + twice)
     return (x * (p / (p + twice * b))).tensor
@@ -77,7 +77,7 @@ def decompose_elu(node: Node, build: Builder) -> Proposal:
     if node.op == "Selu":
         return (x.op("Elu", alpha=alpha) * float(node.attrs["gamma"])).tensor
     if node.op == "Elu":
-        return (x.maximum(0) + (x.minimum(0).decayed() - 1) * alpha).tensor
+        return (x.maximum(0) + (x.decayed(most=0) - 1) * alpha).tensor
     if alpha <= 0:
         return Skip(f"alpha is {alpha}, not positive")
     if alpha >= 1:
