@@ -1,6 +1,11 @@
 """What a user can change in the source model where no rule helps."""
 
+import shlex
+
+from graphfit.graph import Model, Node
+from graphfit.graph.survey import CONVERTERS
 from graphfit.linting.split_place import split_advice
+from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Blocker
 
 POST_PROCESSING = "keep it out of the exported graph, or cut it off with `fix --split-tail`"
@@ -25,8 +30,9 @@ BY_OPERATOR = {
 }
 
 
-def advice_for(blocker: Blocker) -> str | None:
-    refusal = blocker.refusal
+def advice_for(blocker: Blocker, simulation: Simulation) -> str | None:
+    """A flag or command is named only where it has something to act on."""
+    refusal, node = blocker.refusal, blocker.nodes[0]
     if refusal.fact == "partition":
         return None  # It follows from the other causes.
     if refusal.is_dynamic_shape and (place := split_advice(blocker.nodes)):
@@ -34,25 +40,59 @@ def advice_for(blocker: Blocker) -> str | None:
     if known := next((BY_OPERATOR[op] for op in blocker.ops if op in BY_OPERATOR), None):
         return known
     if refusal.is_dynamic_shape:
-        return "a size is computed from the data: pad to a fixed size, or use `fix --pin` or `--split-tail`"
-    if blocker.place == "tail":
+        return "a size is computed from the data: pad to a fixed size in the source model"
+    if refusal.kind == "unknown" and not _is_custom(node):
+        return (
+            f"see where {node.op_type} really runs with `graphfit validate`, on the device if need be, and "
+            "list it under `supported` or `unsupported` in a profile that extends this one"
+        )
+    quality, found = refusal.fact.rpartition(".")[2], str(refusal.found)
+    if quality == "type" and found == "float32" and simulation.profile.quantization.activations:
+        if not _is_quantized(simulation.model):
+            return "quantise the model with `graphfit quantize`"
+        if node.op not in CONVERTERS and blocker.place == "island":
+            return "quantise this part too, with `graphfit quantize` on the float model"
+    if blocker.place == "tail" and not blocker.macs:
         return POST_PROCESSING
-    if refusal.kind == "unknown":
-        return "export it in standard operators, or add it to a profile of your own"
+    if _is_custom(node) and refusal.kind != "limit":
+        return f"export it in standard operators: {node.op_type} is a custom one"
     if refusal.kind == "unsupported":
         return f"replace {blocker.ops[0]} in the source model by operators that the target has"
-    return _for_limit(refusal.fact.rpartition(".")[2], str(refusal.found))
+    return _for_limit(node, quality, found)
 
 
-def _for_limit(fact: str, found: str) -> str:
-    if fact == "constant":
-        return "make that input a constant in the source model, or with `fix --pin` if it is a model input"
-    if fact == "rank":
+def _is_custom(node: Node) -> bool:
+    return node.op != node.op_type
+
+
+def _is_quantized(model: Model) -> bool:
+    return any(node.op in CONVERTERS or any(t.quantization for t in node.outputs) for node in model.walk())
+
+
+def _for_limit(node: Node, quality: str, found: str) -> str:
+    if quality == "constant" and found == "False":
+        fed = next((tensor.name for tensor in node.inputs[1:] if tensor.is_input), None)
+        flag = f", or with `graphfit fix --pin {shlex.quote(f'{fed}=VALUE')}`" if fed else ""
+        return f"make that input a constant in the source model{flag}"
+    if quality == "rank":
         return "reshape in the source model so that the operator sees a rank within the limit"
-    if fact == "type" and found == "int64":
-        return "compute in int32 in the source model, or try `fix --int32-inputs`"
-    if fact == "type" and found == "float32":
-        return "quantise this part too, with `graphfit quantize` on the float model"
-    if fact == "type":
+    if quality == "type" and found == "int64":
+        flag = ", or take int32 inputs with `graphfit fix --int32-inputs`" if _is_fed_int64(node) else ""
+        return f"compute in int32 in the source model{flag}"
+    if quality == "type":
         return f"compute this in another type than {found} in the source model"
     return "change the layer in the source model to stay within the limit"
+
+
+def _is_fed_int64(node: Node) -> bool:
+    """Whether an int64 input of the model reaches the node through int64 tensors alone."""
+    pending = [node]
+    seen = {node}
+    for each in pending:
+        for tensor in each.inputs:
+            if tensor.type_name == "int64" and tensor.is_input:
+                return True
+            if tensor.type_name == "int64" and tensor.producer and tensor.producer not in seen:
+                seen.add(tensor.producer)
+                pending.append(tensor.producer)
+    return False

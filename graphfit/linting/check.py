@@ -47,7 +47,10 @@ def check(
         result = with_findings(result, [*result.findings, note])
     for node, cause in list(model.misfits.items())[:1]:  # The later ones follow from the first.
         misfit = replace(INCONSISTENT_SHAPES.finding(cause), nodes=(node,))
-        result = with_findings(result, [misfit, *result.findings])
+        # Its output has no known shape, which the target would be blamed for.
+        echoes = [each.message for each in simulation.blockers if each.refusal.is_dynamic_shape]
+        others = [each for each in result.findings if not any(echo in each.message for echo in echoes)]
+        result = with_findings(result, [misfit, *others])
     result = with_sources(with_settings(result, job.settings), model)
     return with_findings(
         result, [finding for finding in result.findings if job.selection.shows(finding.code)]

@@ -81,7 +81,7 @@ class _CureFinder:
         is_root_cause = blocker.refusal.fact != "partition" and not blocker.refusal.is_dynamic_shape
         found = self._cure_for(node) if may_try and is_light and is_root_cause else None
         if found is None:
-            return replace(cause, advice=advice_for(blocker))
+            return replace(cause, advice=advice_for(blocker, self._simulation))
         if drawback := self._drawback(found, blocker):
             self.costly.add(cause.message)
             return replace(cause, advice=f"leave it: {found.rule.name} would cure it, but {drawback}")

@@ -13,6 +13,7 @@ from graphfit.simulate.crossings import size_of
 # A connected group of CPU nodes is drawn node by node up to this size, while the picture has room.
 LARGEST_OPEN_GROUP = 6
 MOST_OPEN_NODES = 60
+Entry = tuple[str, str]  # A node's name and operator.
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Box:
     place: str  # "accelerator", "island", "head", "tail", "input" or "output".
     title: str
     subtitle: str
-    nodes: tuple[tuple[str, str], ...]  # The name and operator of each.
+    nodes: tuple[Entry, ...]
     layer: int = 0
 
 
@@ -43,8 +44,16 @@ class Picture:
 def picture_of(simulation: Simulation) -> Picture:
     graphs = simulation.assignment.graphs
     steps = [step for graph in graphs for step in graph.nodes]
-    groups = [*simulation.groups, *_cpu_groups(simulation, steps)]
+    counted: dict[Node, list[Entry]] = {}  # The nodes of each CPU step, as the verdict counts them.
+    for each in simulation.cpu:
+        counted.setdefault(each.step, []).append((each.name, each.op))
+    cpu_groups = _cpu_groups(simulation, steps)
+    groups = [*simulation.groups, *(group for group in cpu_groups if not counted.keys().isdisjoint(group))]
     box_of = {step: index for index, group in enumerate(groups) for step in group}
+    # A copy that the runtime made of a node belongs in the box of that node.
+    holder = {each.node: box_of[each.step] for each in simulation.cpu}
+    for step in simulation.places.keys() - box_of.keys():
+        box_of.update((step, holder[node]) for node in simulation.plan.listed[step] if node in holder)
     entry, exit_ = len(groups), len(groups) + 1
     flows: dict[tuple[int, int], dict[str, int | None]] = {}
     reads = [(tensor, box_of[step]) for step in steps if step in box_of for tensor in step.reads()]
@@ -56,7 +65,7 @@ def picture_of(simulation: Simulation) -> Picture:
     layers = _layers(exit_ + 1, list(flows))
     layers[exit_] = max(layers[index] for index in range(exit_)) + 1
     main = simulation.model.graph
-    boxes = [_box(simulation, index, group, layers[index]) for index, group in enumerate(groups)]
+    boxes = [_box(simulation, index, group, layers[index], counted) for index, group in enumerate(groups)]
     for place, tensors, index in (("input", main.inputs, entry), ("output", main.outputs, exit_)):
         names = tuple((tensor.name, tensor.type_name) for tensor in tensors)
         boxes.append(Box(place, f"{place}s", ", ".join(name for name, _ in names), names, layers[index]))
@@ -99,13 +108,19 @@ def _layers(count: int, edges: list[tuple[int, int]]) -> dict[int, int]:
     return {index: depth[part] for index, part in acyclic.graph["mapping"].items()}
 
 
-def _box(simulation: Simulation, index: int, steps: list[Node], layer: int) -> Box:
-    nodes = tuple({(node.name, node.op_type): None for step in steps for node in simulation.nodes_of(step)})
+def _box(
+    simulation: Simulation, index: int, steps: list[Node], layer: int, counted: dict[Node, list[Entry]]
+) -> Box:
+    if index < len(simulation.groups):
+        nodes = tuple((node.name, node.op_type) for node in simulation.partitions[index].nodes)
+    else:
+        nodes = tuple(entry for step in steps for entry in counted.get(step, ()))
     commonest = ", ".join(op for op, _ in Counter(op for _, op in nodes).most_common(3))
     count = f"{len(nodes):,} node{'s' * (len(nodes) != 1)}"
     if index < len(simulation.groups):
         partition = simulation.partitions[index]
-        return Box("accelerator", f"{partition.device} {index}: {count}", commonest, nodes, layer)
+        contents = count if nodes else "added by the runtime"
+        return Box("accelerator", f"{partition.device} {index}: {contents}", commonest, nodes, layer)
     place = simulation.places[steps[0]]
     if len(nodes) == 1:
         return Box(place, f"CPU: {nodes[0][1]}", nodes[0][0], nodes, layer)

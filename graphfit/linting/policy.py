@@ -44,7 +44,7 @@ INCONSISTENT_SHAPES = document(
     "GF904",
     "inconsistent-shapes",
     "error",
-    """By ONNX's rules, a node cannot take the shapes that reach it.
+    """By its format's rules, a node cannot take the shapes that reach it.
 
     The model will probably fail to load or to run, and the verdict after that node rests on the shapes
     that the file declares. ONNX's rules are a little stricter than the runtimes: if the model does run,
@@ -62,6 +62,7 @@ DISPROVED = document(
     """,
 )
 MANUALS = (OVER_BUDGET, REGRESSION, SHAPES_ASSUMED, INCONSISTENT_SHAPES, DISPROVED)
+IN_BASELINE = "in the baseline"
 ISLAND = "GF101"
 # No configuration makes a model that does not load acceptable, except `ignore`.
 FATAL = ("GF201", "GF202")
@@ -92,8 +93,13 @@ def against_baseline(result: LintResult, old: Record | None) -> LintResult:
     if regressions := record_of(result).regressions_from(old):
         worse = REGRESSION.finding(f"worse than the baseline: {'; '.join(regressions)}")
         return with_findings(result, [worse, *result.findings])
-    known = [demoted(f, "note", "in the baseline") if f.code in old.errors else f for f in result.findings]
+    known = [demoted(f, "note", IN_BASELINE) if f.code in old.errors else f for f in result.findings]
     return with_findings(result, known)
+
+
+def is_baselined(result: LintResult) -> bool:
+    """Whether it fits only because the baseline accepts its errors."""
+    return result.fits and any(each.message.endswith(f"[{IN_BASELINE}]") for each in result.findings)
 
 
 def with_findings(result: LintResult, findings: Sequence[Finding]) -> LintResult:

@@ -84,7 +84,7 @@ def show(value: Any) -> str:
     return "?" if value is None else str(value)
 
 
-def describe(bounds: Bounds, only: str = "only ") -> str:
+def describe(bounds: Bounds, only: str = "only ", named: Callable[[str], str] = str) -> str:
     parts = []
     if bounds.min is not None and bounds.max is not None:
         span = f"{show(bounds.min)} to {show(bounds.max)}"
@@ -100,7 +100,7 @@ def describe(bounds: Bounds, only: str = "only ") -> str:
     if bounds.refused is not None:
         parts.append(f"anything but {_either(bounds.refused)}")
     if bounds.same_as:
-        parts.append(f"{only}the same as {bounds.same_as}")
+        parts.append(f"{only}the same as {named(bounds.same_as)}")
     return " and ".join(parts)
 
 

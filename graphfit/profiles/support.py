@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphfit.graph import Node
-from graphfit.profiles.bounds import breach, condition, describe, show
+from graphfit.profiles.bounds import breach, condition, show
 from graphfit.profiles.facts.general import quantized
+from graphfit.profiles.phrasing import cases, found_case, joined, phrase_of, wanted
 from graphfit.profiles.schema import Device, Effect, Evidence, Limit, Profile
 
 Kind = Literal["limit", "unsupported", "unknown", "runtime"]
@@ -17,12 +18,6 @@ Check = Callable[[Node], "Refusal | None"]
 NO_ARITHMETIC = {
     *("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
     *("Transpose", "QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "TRANSPOSE"),
-}
-# How to say that a tensor lacks a property, and what the target wants instead.
-LACKS = {
-    "static": ("has a dynamic shape", "static shapes"),
-    "ranked": ("has an unknown rank", "a known rank"),
-    "constant": ("is not a constant", "a constant there"),
 }
 
 
@@ -57,20 +52,17 @@ class Refusal:
 
     def _breach(self, limit: Limit) -> str:
         op = f"{limit.use} {self.op}" if limit.use else self.op
-        cases = [f"{name} is {describe(bounds, only='')}" for name, bounds in limit.when.items()]
-        when = f" when {' and '.join(cases)}" if cases else ""
+        when = cases(limit.when)
         if self.effect == "wrong":
-            case = f" with {self.fact} {show(self.found)}" if self.fact else "" if self.note else when
-            return f"{self.target} takes this {op}{case} but computes it wrongly"
+            said = [found_case(self.fact, self.found)] if self.fact else [] if self.note else when
+            return f"{self.target} takes this {op}, but computes it wrongly{joined(said)}"
         if not self.fact:
-            return f"{self.target} does not take {op}{when}"
-        subject, _, quality = self.fact.rpartition(".")
-        if quality in LACKS and self.found is False:
-            lack, wanted = LACKS[quality]
-            subject = f"one of its {subject}" if subject in ("inputs", "outputs") else subject
-            subject = "" if subject in ("tensors", "activations", "variables") else f" {subject}"
-            return f"{op}{subject} {lack}; {self.target} needs {wanted}{when}"
-        return f"{op} {self.fact} is {show(self.found)}; {self.target} takes {describe(limit)}{when}"
+            return f"{self.target} does not take {op}{joined(when)}"
+        phrase = phrase_of(self.fact)
+        if phrase.is_clause:
+            return f"{self.target} does not take {op}{joined([phrase.case(bool(self.found)), *when])}"
+        subject = f"{op}: {phrase.text}" if " " in phrase.text else f"{op} {phrase.text}"
+        return f"{subject} is {show(self.found)}; {self.target} takes {wanted(limit)}{joined(when)}"
 
 
 def _computes_floats(node: Node) -> bool:

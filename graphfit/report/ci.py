@@ -96,7 +96,7 @@ def github(report: LintReport) -> str:
 
 def _annotation(level: str, place: tuple[str, int | None], title: str, message: str) -> str:
     def escaped(text: str, special: str) -> str:
-        return re.sub(f"[%{special}]", lambda found: f"%{ord(found[0]):02X}", printable(text))
+        return printable(re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", text))
 
     file, line = place
     properties = (

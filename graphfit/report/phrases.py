@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from graphfit.linting.finding import Finding
+from graphfit.linting.policy import is_baselined
 from graphfit.linting.result import Cause, LintResult
 from graphfit.wording import counted, in_bytes
 
@@ -31,13 +32,14 @@ def sources(finding: Finding, most: int) -> str:
 
 
 def state(result: LintResult) -> str:
+    accepted = ", which the baseline accepts" * is_baselined(result)
     if not result.loads:
-        return "does not load"
+        return f"does not load{accepted}"
     parts = [counted(result.partitions, "partition")]
     if result.islands:
         parts.append(counted(result.islands, "island"))
     parts.append(f"{counted(len(result.cpu), 'node')} on the CPU" if result.cpu else "nothing on the CPU")
-    return ", ".join(parts)
+    return ", ".join(parts) + accepted
 
 
 def shares(result: LintResult) -> str:
@@ -86,4 +88,5 @@ def table_row(result: LintResult) -> list[str]:
         share(result.mac_share),
     ]
     figures = [*figures, size(result.crossing_bytes)] if result.loads else ["no load", "", "", "", ""]
-    return [result.target, "yes" if result.fits else "no", *figures, main_obstacle(result)]
+    fits = "baseline" if is_baselined(result) else "ignored" if not result.loads else "yes"
+    return [result.target, fits if result.fits else "no", *figures, main_obstacle(result)]

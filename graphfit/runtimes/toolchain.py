@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -200,7 +201,8 @@ class Toolchain:
     def staged(self, files: ModelFiles, named: bool = True) -> Iterator[tuple[str, dict[str, str]]]:
         """The model's path for the worker, and the options that find its weights."""
         data = files.with_node_names() if named else None
-        if self.device.kind != "local":
+        # Runtimes open no file whose path is not UTF-8.
+        if self.device.kind != "local" or re.search(r"[\udc80-\udcff]", str(files.path or files.folder)):
             yield self._upload({**files.weights(), f"graphfit-model.{files.format}": data or files.data}), {}
             return
         finds_weights = self.adapter.is_ort
@@ -235,6 +237,7 @@ class Toolchain:
 def _refusal(error: str, log: str) -> Placement:
     # Where a message holds a whole traceback, the cause is its last line.
     cause = first_line(logs.plain(error).strip().splitlines()[-1] if "Traceback" in error else error, 400)
+    cause = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (?:Load model from .*? failed: ?)?", "", cause)
     reasons = tuple(line for line in logs.complaints(log) if line[:100] not in cause)
     return Placement(
         loads=False, error=first_line(" | ".join([cause, *reasons]), 700), reasons=reasons, log=log

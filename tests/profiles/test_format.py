@@ -57,8 +57,9 @@ def messages(profile, node):
 
 def test_every_failure_is_told_with_its_limit_value_and_evidence(profile, nodes):
     assert messages(profile(BASE), nodes["Conv"]) == [
-        "Conv strides is 2; chip takes at most 1 when adds_border is true (measured, sdk 1.0)",
-        "Conv kernel is 3; chip takes only 1 or 5 (docs)",
+        "Conv strides is 2; chip takes at most 1 when the window reaches beyond the input "
+        "(measured, sdk 1.0)",
+        "Conv: the size of its window is 3; chip takes only 1 or 5 (docs)",
     ]
 
 

@@ -30,7 +30,7 @@ CASES = {
     "GF201": ((chain("Relu Sinh"), "partitioning.whole_graph = true"), "Sinh", (chain("Relu Sinh"), "")),
     "GF202": (
         (chain("Relu Tanh"), "[[ops.Tanh.limits]]\nfacts = ['input0.rank']\nmax = 3\neffect = 'fail'"),
-        "Tanh input0.rank is 4",
+        "Tanh: the rank of its first input is 4",
         (chain("Relu Tanh"), "[[ops.Tanh.limits]]\nfacts = ['input0.rank']\nmax = 3"),
     ),
     "GF203": ((chain("Relu Abs", "N,4"), STATIC), "--dim N=?", (chain("Relu Abs", "N,4"), "")),
@@ -71,7 +71,7 @@ CASES = {
     ),
     "GF403": (
         (chain("Relu Tanh"), "ops.Tanh.limits = [{ when = { 'input0.rank' = 4 }, effect = 'wrong' }]"),
-        "takes this Tanh when input0.rank is 4 but computes it wrongly",
+        "computes it wrongly when the rank of its first input is 4",
         (chain("Relu Tanh"), "ops.Tanh.limits = [{ when = { 'input0.rank' = 4 } }]"),
     ),
     "GF402": ((adding(-1e9), HALF), "c holds -1e+09", (adding(-1e9), "")),

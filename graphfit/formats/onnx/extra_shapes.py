@@ -151,6 +151,9 @@ def complete_comparison(node: Node) -> None:
 def check_sizes(node: Node) -> None:
     """Catch the commonest results of a wrong `--shape`, which ONNX lets pass."""
     output = node.output
+    perm = node.attrs.get("perm") if node.op == "Transpose" else None
+    if perm and (shape := node.inputs[0].shape) and len(perm) != len(shape):
+        raise Misfit(f"Transpose node '{node.name}' orders {len(perm)} axes and gets {len(shape)}")
     if node.op not in ("Conv", "Reshape") or not output.is_static or not node.inputs[0].is_static:
         return
     data = node.inputs[0]
@@ -160,3 +163,5 @@ def check_sizes(node: Node) -> None:
         channels = node.inputs[1].dim(1) * node.attrs["group"]
         if channels != data.dim(1):
             raise Misfit(f"Conv node '{node.name}' takes {channels} channels and gets {data.dim(1)}")
+        if (bias := node.input(2)) and bias.is_static and bias.size != output.dim(1):
+            raise Misfit(f"Conv node '{node.name}' has {output.dim(1)} filters and {bias.size} biases")

@@ -13,6 +13,7 @@ from graphfit.formats.tflite import operators
 from graphfit.formats.tflite.dialect import TfliteDialect
 from graphfit.formats.tflite.freeze import freeze_inputs, propagate
 from graphfit.formats.tflite.schema import BUILTINS, ENUMS, IDENTIFIER, Record, blank
+from graphfit.formats.tflite.shapes import misfit
 from graphfit.formats.tflite.source import GraphSource, ModelSource, NodeSource, Signature, TensorSource
 from graphfit.formats.tflite.unpack import Corrupt, Unpacker
 from graphfit.formats.tflite.weights import TYPE_NAMES, Stored, dtype_of, stored_size
@@ -46,6 +47,7 @@ def read_tflite(
     changed = freeze_inputs(model, shapes) if shapes else set()
     for graph in reader.graphs.values():
         propagate(graph, reader.dialect, changed)
+    model.misfits = {node.name: cause for node in model.graph.members if (cause := misfit(node))}
     return model
 
 

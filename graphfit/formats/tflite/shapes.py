@@ -17,6 +17,12 @@ Sizes = Sequence[Size]
 MAX_SETTING = 4096  # Elements of an input that holds a shape, axes or the like.
 # What a node with the wrong inputs or options raises. Its runtime refuses it too; here its shape is unknown.
 MALFORMED = (ArithmeticError, IndexError, KeyError, TypeError, ValueError)
+PER_AXIS = {
+    **{op: {"paddings": 2} for op in ("PAD", "PADV2", "MIRROR_PAD")},
+    "SLICE": {"begin": 1, "size": 1},
+    "TILE": {"multiples": 1},
+    "TRANSPOSE": {"perm": 1},
+}
 UNARY = """
     ABS CAST CEIL COS CUMSUM DENSIFY DEQUANTIZE ELU EXP FAKE_QUANT FLOOR GELU HARD_SWISH
     L2_NORMALIZATION LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOGICAL_NOT LOGISTIC LOG_SOFTMAX NEG
@@ -37,6 +43,16 @@ def output_shapes(node: Node) -> list[Shape] | None:
         return None
     valid = all(size is None or 0 <= size < 2**31 for shape in shapes for size in shape)
     return shapes if valid and len(shapes) == len(node.outputs) else None
+
+
+def misfit(node: Node) -> str | None:
+    """Why a kernel would refuse the node: a setting with more or fewer values than its data has axes."""
+    for name, each in PER_AXIS.get(node.op, {}).items():
+        given, shape = node.input(name), node.inputs[0].shape
+        if given and given.is_stored and shape and given.size != each * len(shape):
+            needs = f"its input has {len(shape)} axes and needs {each * len(shape)}"
+            return f"{node.op} node '{node.name}' has {given.size} values in its {name}, but {needs}"
+    return None
 
 
 def setting(node: Node, name: str) -> list[int]:

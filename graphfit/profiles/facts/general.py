@@ -46,7 +46,7 @@ def output_count(node: Node) -> int:
 
 @fact
 def broadcast(node: Node) -> str:
-    """How the inputs' shapes differ: none, scalar, one-way (one has the output's shape) or two-way."""
+    """The kind of broadcast: none, scalar, one-way (one has the output's shape) or two-way."""
     inputs = [tensor for tensor in node.inputs if tensor]
     stretched = [tensor for tensor in inputs if tensor.dims != node.output.dims]
     if not stretched:
@@ -58,7 +58,7 @@ def broadcast(node: Node) -> str:
 
 @fact
 def normalized_axes(node: Node) -> list[int] | None:
-    """`axis` or `axes` counted from the first axis of the first input, in order."""
+    """The axis that it works along: `axis` or `axes`, counted from 0 in the first input, in order."""
     axes = node.arg("axes")
     if axes is None:
         axes = node.arg("axis")
@@ -70,21 +70,21 @@ def normalized_axes(node: Node) -> list[int] | None:
 
 @fact
 def axes_from_end(node: Node) -> list[int] | None:
-    """The same, counted from the end: -1 is the last axis."""
+    """The axis that it works along, counted from the end: -1 is the last."""
     axes = normalized_axes(node)
     return None if axes is None else [axis - node.inputs[0].rank for axis in axes]
 
 
 @fact
 def axis_size(node: Node) -> list[int] | None:
-    """The size of the first input along each of those axes."""
+    """The size of the axis that it works along: one for each of `normalized_axes`."""
     axes = normalized_axes(node)
     return None if axes is None else [node.inputs[0].dim(axis) for axis in axes]
 
 
 @fact
 def resize_scale(node: Node) -> list[float] | None:
-    """The output's size over the first input's, along each axis."""
+    """The factor by which it resizes: the output's size over the first input's, along each axis."""
     before, after = node.inputs[0].dims, node.output.dims
     if len(before) != len(after) or 0 in before:
         return None
@@ -93,7 +93,7 @@ def resize_scale(node: Node) -> list[float] | None:
 
 @fact
 def omitted_attributes(node: Node) -> list[str]:
-    """The attributes that an ONNX file leaves to their defaults."""
+    """The attribute that the file leaves to its default: a list, for ONNX."""
     written = getattr(node.source, "attribute", None)
     return [] if written is None else sorted(set(node.attrs) - {attribute.name for attribute in written})
 

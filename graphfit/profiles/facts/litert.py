@@ -34,7 +34,7 @@ def has_variable_input(node: Node) -> bool:
 
 @fact
 def data_ranks(node: Node) -> list[int]:
-    """The ranks of the outputs and of the inputs that carry data: no constants, settings or resources."""
+    """The rank of its data: of each output and input, but for constants, settings and resources."""
     is_named = node.op in INPUT_NAMES and node.op not in ("PRELU", "SELECT", "SELECT_V2", "BATCH_MATMUL")
     inputs = [_data(node)] if is_named else node.inputs
     tensors = (*inputs, *node.outputs)
@@ -81,14 +81,14 @@ def same_scale(node: Node) -> bool:
 
 @fact
 def log2_rescale(node: Node) -> list[int] | None:
-    """Each quantised input's scale over the output's, as a power of two, rounded down."""
+    """The log2 of an input's scale over the output's: for each quantised input, rounded down."""
     result = _scale(node.output)
     return [_exponent(scale / result) for scale in map(_scale, node.inputs) if scale] if result else None
 
 
 @fact
 def log2_product_rescale(node: Node) -> int | None:
-    """The same for the data's scale times the second input's largest."""
+    """The log2 of its inputs' scales multiplied, over the output's: the second input's largest counts."""
     if len(node.inputs) < 2:
         return None
     data, other, result = _scale(_data(node)), _scale(node.inputs[1]), _scale(node.output)
@@ -97,14 +97,14 @@ def log2_product_rescale(node: Node) -> int | None:
 
 @fact
 def log2_slope_rescale(node: Node) -> int | None:
-    """The same for the multiplier that a quantised LEAKY_RELU has for negative values."""
+    """The log2 of the multiplier that a quantised LEAKY_RELU has for negative values."""
     data, slope, result = _scale(_data(node)), node.attrs.get("alpha"), _scale(node.output)
     return _exponent(data * slope / result) if data and slope and result else None
 
 
 @fact
 def data_axes(node: Node) -> list[int] | None:
-    """`axis` counted from 0: among the data's axes, or the output's if the operator adds one."""
+    """The axis that it works along: from 0 among the data's axes, or the output's if it adds one."""
     axes, rank = node.arg("axis"), _rank_for_axes(node)
     if axes is None or rank == 0:
         return None
@@ -113,14 +113,14 @@ def data_axes(node: Node) -> list[int] | None:
 
 @fact
 def data_axes_from_end(node: Node) -> list[int] | None:
-    """The same, counted from the end: -1 is the last axis."""
+    """The axis that it works along, counted from the end: -1 is the last."""
     axes = data_axes(node)
     return None if axes is None else [axis - _rank_for_axes(node) for axis in axes]
 
 
 @fact
 def data_axis_sizes(node: Node) -> list[int] | None:
-    """The size of the data along each of those axes."""
+    """The size of the axis that it works along: one for each of `data_axes`."""
     axes = data_axes(node)
     return None if axes is None else [_data(node).dim(axis) for axis in axes]
 
@@ -137,13 +137,13 @@ def axis_is_batch_dims(node: Node) -> bool:
 
 @fact
 def window_strides(node: Node) -> list[int]:
-    """A window's stride along each spatial axis."""
+    """The stride: along each spatial axis."""
     return [node.attrs[name] for axis in "dhw" if (name := f"stride_{axis}") in node.attrs]
 
 
 @fact
 def window_dilations(node: Node) -> list[int]:
-    """A window's dilation along each spatial axis."""
+    """The dilation: along each spatial axis."""
     return [node.attrs[name] for axis in "dhw" if (name := f"dilation_{axis}_factor") in node.attrs]
 
 
@@ -162,7 +162,7 @@ def stride_divides_input(node: Node) -> bool:
 
 @fact
 def filter_groups(node: Node) -> int | None:
-    """The number of groups of a CONV_2D."""
+    """The number of groups: of a CONV_2D."""
     return node.inputs[0].dim(3) // max(node.inputs[1].dim(3), 1) if node.op == "CONV_2D" else None
 
 
@@ -186,7 +186,7 @@ def _factors(node: Node) -> list[float]:
 
 @fact
 def upscale(node: Node) -> str:
-    """How a resize changes both height and width: "none", "from one pixel", "2x", "4x", "8x" or "other"."""
+    """The scaling of height and width: "none", "from one pixel", "2x", "4x", "8x" or "other"."""
     factors = set(_factors(node))
     if factors <= {1}:
         return "none"
@@ -204,7 +204,7 @@ def power_of_two_scales(node: Node) -> bool:
 
 @fact
 def resized_axes(node: Node) -> list[int] | None:
-    """The axes along which the output's size differs from the data's, counted from the end."""
+    """The axis whose size it changes, counted from the end: a list."""
     before, after = _data(node).dims, node.output.dims
     if len(before) != len(after):
         return None
@@ -213,13 +213,13 @@ def resized_axes(node: Node) -> list[int] | None:
 
 @fact
 def strided_axes(node: Node) -> list[int]:
-    """The axes along which a STRIDED_SLICE has a step other than 1, counted from the end."""
+    """The axis with a step other than 1, counted from the end: a list, for STRIDED_SLICE."""
     return [axis - node.inputs[0].rank for axis, step in enumerate(node.arg("strides", ())) if step != 1]
 
 
 @fact
 def stretched_axes(node: Node) -> list[int]:
-    """The axes along which some input is broadcast, counted from the end."""
+    """The axis along which an input is broadcast, counted from the end: a list."""
     result = node.output.dims
     shapes = [(1,) * len(result) + tensor.dims for tensor in node.inputs if tensor]
     return [axis for axis in range(-len(result), 0) if any(dims[axis] != result[axis] for dims in shapes)]
@@ -244,7 +244,7 @@ def _order(node: Node) -> list[int]:
 
 @fact
 def permutation(node: Node) -> str:
-    """A TRANSPOSE's order of axes as one word, such as "0312"."""
+    """The order of axes: a TRANSPOSE's, as one word such as "0312"."""
     return "".join(map(str, _order(node)))
 
 

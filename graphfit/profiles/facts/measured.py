@@ -15,7 +15,7 @@ USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigm
 
 @fact
 def einsum_form(node: Node) -> str:
-    """The equation with its letters renamed a, b, c, ... in order of appearance, and without spaces."""
+    """The equation: with its letters renamed a, b, c, ... in order of appearance, and without spaces."""
     equation = str(node.attrs.get("equation", "")).replace(" ", "")
     letters = dict.fromkeys(filter(str.isalpha, equation))
     return equation.translate(str.maketrans(dict(zip(letters, string.ascii_letters, strict=False))))
@@ -23,7 +23,7 @@ def einsum_form(node: Node) -> str:
 
 @fact
 def axis_order(node: Node) -> str:
-    """A Transpose's permutation as one word, such as "0231"."""
+    """The order of axes: a Transpose's, as one word such as "0231"."""
     return "".join(map(str, permutation(node)))
 
 
@@ -54,7 +54,7 @@ def scales_match_sizes(node: Node) -> bool:
 
 @fact
 def nearest_rounding(node: Node) -> str | None:
-    """A Resize's `nearest_mode`, in the one mode that uses it."""
+    """The rounding of a nearest Resize: its `nearest_mode`, in the one mode that uses it."""
     return node.attrs.get("nearest_mode") if node.attrs.get("mode") == "nearest" else None
 
 
@@ -179,7 +179,7 @@ def gemm_bias(node: Node) -> str:
 
 @fact
 def scale_form(node: Node) -> str:
-    """A norm's scale against the normalised axes: "exact", "padded" with 1s, "smaller" or "larger"."""
+    """The form of its scale against the normalised axes: "exact", "padded" with 1s, "smaller" or "larger"."""
     normalized, scale = node.inputs[0].dims[node.attrs.get("axis", -1) :], node.inputs[1]
     if scale.dims == normalized:
         return "exact"
@@ -190,7 +190,7 @@ def scale_form(node: Node) -> str:
 
 @fact
 def gate_functions(node: Node) -> str:
-    """A recurrent layer's `activations`: "absent", "usual" (the defaults, spelled out) or "other"."""
+    """The choice of gate functions: "absent", "usual" (the defaults, spelled out) or "other"."""
     usual = USUAL_ACTIVATIONS.get(node.op, [])
     given = [name.lower() for name in node.attrs.get("activations") or ()]
     return "absent" if not given else "usual" if given in (usual, usual * 2) else "other"

@@ -60,7 +60,7 @@ def along_last_axis(node: Node) -> bool | None:
 
 @fact
 def mixed_rank_broadcast(node: Node) -> str | None:
-    """How two operands of different ranks, both above 1, line up.
+    """The way in which operands of different ranks line up: for ranks above 1.
 
     "one-batch" is [1, H, W, C] with rank 3 or [1, 1], and "batch-and-channels" is [N, H, W, C] with [N, C].
     """
@@ -82,6 +82,6 @@ def next_output_types(node: Node) -> list[str]:
 
 @fact
 def corner_aligned_scale(node: Node) -> list[float]:
-    """An NHWC resize's scale between the outermost pixel centres, in height and width; 0 for one pixel."""
+    """The scale between the outermost pixel centres: in height and width of NHWC; 0 for one pixel."""
     sizes = [(node.inputs[0].dim(axis), node.output.dim(axis)) for axis in (1, 2)]
     return [(new - 1) / (old - 1) if old > 1 else 0 for old, new in sizes]

@@ -44,7 +44,7 @@ class FactError(ValueError):
 @cache
 def parse(name: str) -> Reader:
     """The reader gives None where the fact does not apply to the node, or is only known at run time."""
-    head, steps = _split(name)
+    head, steps = split(name)
     read = _subject(name, head, steps)
     for step in steps:
         read = _then(read, _step(name, step))
@@ -60,11 +60,11 @@ def parse(name: str) -> Reader:
 
 def setting_name(name: str) -> str | None:
     """The attribute or named input that the fact is about, if it is about one."""
-    head, _ = _split(name)
+    head, _ = split(name)
     return None if head in GROUPS or POSITION.fullmatch(head) or head in computed_facts() else head
 
 
-def _split(name: str) -> tuple[str, list[str]]:
+def split(name: str) -> tuple[str, list[str]]:
     match = NAME.fullmatch(name)
     if match is None:
         raise FactError(f"'{name}' is not the name of a fact, such as 'strides[0]' or 'input0.rank'")

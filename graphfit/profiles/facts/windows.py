@@ -14,19 +14,19 @@ def _window(node: Node) -> Window | None:
 
 @fact
 def kernel(node: Node) -> list[int] | None:
-    """The window's size along each spatial axis, from the attributes or else the weights."""
+    """The size of its window: along each spatial axis, from the attributes or else the weights."""
     return window.kernel if (window := _window(node)) else None
 
 
 @fact
 def dilated_kernel(node: Node) -> list[int] | None:
-    """The span of the window along each spatial axis, with the gaps of its dilation."""
+    """The span of its dilated window: along each spatial axis, with the gaps."""
     return window.spans if (window := _window(node)) else None
 
 
 @fact
 def adds_border(node: Node) -> bool | None:
-    """Whether the window reaches beyond the input, through explicit or SAME padding."""
+    """Whether the window reaches beyond the input: through explicit or SAME padding."""
     window = _window(node)
     if window is None or not window.is_same_padded:
         return window is not None and any(window.pads)

@@ -22,7 +22,7 @@ def _pieces(conv: Node) -> int:
 
 @fact
 def rknn_kernel_pieces(node: Node) -> int:
-    """For a Conv whose kernel is too long: the pieces into which all such kernels of the graph are cut."""
+    """The number of pieces into which the long kernels of the model are cut: for a Conv that has one."""
     if not _pieces(node):
         return 0
     return sum(_pieces(each) for each in whole_graph_of(node).members if each.op == "Conv")

@@ -1,0 +1,119 @@
+"""A message names the cause in the user's words, and a step that would work."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphfit
+from graphfit.formats.tflite.builder import ModelBuilder
+from graphfit.profiles import list_profiles
+from graphfit.profiles.facts import computed_facts
+from graphfit.profiles.phrasing import cases, found_case, phrase_of
+from tests.cli_support import cli, sandwich, saved, toy_target
+from tests.support import parse
+
+
+def lint(model, target, **options):
+    return graphfit.lint(model, target, config=False, **options).results[0]
+
+
+@pytest.mark.parametrize(
+    ("fact", "found", "said"),
+    [
+        ("input0.graph_input", True, "when its first input is an input of the model"),
+        ("inputs.static", False, "when an input has a dynamic shape"),
+        ("W.constant", False, "when its input W is not a constant"),
+        ("output0.shape[-1]", 3, "when the size of axis -1 of its output is 3"),
+        ("variables.type.length", 3, "when the number of its computed inputs is 3"),
+        ("strides[0]", 4, "when strides[0] is 4"),
+        ("keeps_type", False, "unless the output has the type of the data"),
+        ("kernel.max", 9, "when the largest of the size of its window is 9"),
+    ],
+)
+def test_a_fact_is_said_in_words(fact, found, said):
+    assert found_case(fact, found) == said
+
+
+def test_no_limit_of_any_profile_shows_an_internal_name():
+    names = "|".join(name for name in computed_facts() if "_" in name)
+    internal = re.compile(
+        rf"\b(?:{names})\b|(?:in|out)put\d|\w\.\w|\b(?:true|false)\b(?<!is true)(?<!is false)"
+    )
+    for profile in list_profiles():
+        for limit in (*profile.limits, *(each for op in profile.ops.values() for each in op.limits)):
+            said = [*(phrase_of(fact).text for fact in limit.facts), *cases(limit.when)]
+            assert not [
+                text for text in said if internal.search(re.sub(r"\d\.\d|(?:com|ai)\.[\w.]+", "", text))
+            ]
+
+
+def advice(model, target):
+    return " ".join(cause.advice or "" for cause in lint(model, target, select=["fold-constants"]).blockers)
+
+
+def test_only_a_custom_operator_is_to_be_exported_in_standard_ones(tmp_path):
+    target = toy_target(tmp_path)
+    Path(target).write_text(Path(target).read_text().replace("exhaustive = true", ""))
+    assert "standard operators" in advice(sandwich("com.microsoft.Gelu"), target)
+    assert "standard operators" not in (said := advice(sandwich("Sign"), target))
+    assert "graphfit validate" in said
+
+
+@pytest.mark.parametrize(("given", "is_offered"), [("int64", True), ("float", False)])
+def test_int32_inputs_is_offered_only_for_an_int64_input(tmp_path, given, is_offered):
+    extra = 'ops.Abs.limits = [{ facts = ["input0.type"], refused = ["int64"] }]'
+    steps = "a = Cast<to=7>(x) b = Abs(a) y = Cast<to=1>(b)"
+    said = advice(parse(f"({given}[4] x) => (float[4] y) {{ {steps} }}"), toy_target(tmp_path, extra=extra))
+    assert ("int32" in said, "--int32-inputs" in said) == (True, is_offered)
+
+
+def test_a_baselined_model_is_not_said_to_fit(tmp_path):
+    whole = toy_target(tmp_path, extra="partitioning.whole_graph = true", name="whole")
+    path, flags = saved(sandwich(), tmp_path / "m.onnx"), ["--baseline", tmp_path / "b.json"]
+    run = cli("lint", path, "-t", whole, "-t", toy_target(tmp_path), *flags, "--update-baseline")
+    assert (run.code, bool(re.search(r"whole +baseline +no load", run.out))) == (0, True)
+    assert "does not load, which the baseline accepts" in cli("lint", path, "-t", whole, *flags).out
+
+
+def test_the_boxes_of_the_picture_add_up_to_its_headline():
+    """The runtime adds Transposes around the NPU's convolutions, and leaves one on the CPU."""
+    steps = "a = Conv(x, w) b = Sinh(a) y = Conv(b, w)"
+    weights = {"w": np.ones((4, 4, 1, 1), np.float32)}
+    result = lint(
+        parse(f"(float[1,4,8,8] x) => (float[1,4,8,8] y) {{ {steps} }}", weights), "nnapi", picture=True
+    )
+    boxes = [box for box in result.picture.boxes if box.title.startswith("CPU")]
+    assert sorted(node for box in boxes for node in box.nodes) == sorted((n.name, n.op) for n in result.cpu)
+    assert all(box.nodes for box in boxes)
+
+
+@pytest.mark.parametrize(
+    ("op", "name", "good", "bad"),
+    [("PAD", "paddings", [[1, 1]] * 3, [[1, 1]] * 2), ("TRANSPOSE", "perm", [0, 2, 1], [1, 0])],
+)
+def test_a_tflite_setting_of_the_wrong_length_does_not_load(op, name, good, bad):
+    builder = ModelBuilder()
+    y = builder.op(op, builder.input("x", (2, 2, 2)), **{name: good})
+    assert lint(builder.to_bytes(y), "xnnpack").loads
+    y.producer.inputs[1] = builder.constant(np.int32(bad))
+    result = lint(builder.to_bytes(y), "xnnpack")
+    assert (result.loads, f"values in its {name}" in result.findings[0].message) == (False, True)
+
+
+@pytest.mark.parametrize("step", ["Pad(x, p)", "Transpose<perm=[1,0]>(x)", "Conv(x, w, b)"])
+def test_an_onnx_setting_of_the_wrong_length_is_the_one_finding(tmp_path, step):
+    constants = {"p": np.int64([1, 1]), "w": np.ones((4, 4, 1, 1), "f"), "b": np.ones(3, "f")}
+    model = parse(f"(float[1,4,8,8] x) => (float[a,b,c,d] y) {{ y = {step} }}", constants)
+    result = lint(model, toy_target(tmp_path, "Pad Transpose Conv"))
+    assert (result.loads, [finding.code for finding in result.findings]) == (False, ["GF904"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_model_with_a_latin_1_name_is_fixed(tmp_path):
+    path = saved(sandwich(), tmp_path / os.fsdecode(b"d\xe9/caf\xe9.onnx"))
+    result = graphfit.fix(path, toy_target(tmp_path), in_place=True)
+    assert (result.verified, result.after.partitions) == (True, 1)
