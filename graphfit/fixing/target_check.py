@@ -16,6 +16,7 @@ from graphfit.runtimes.placement import Values
 from graphfit.simulate import Outline, outline
 from graphfit.simulate.hazards import Hazard, half_steps, hazards_on
 from graphfit.validation.emulation import GOOD_DB, RIGHT_DB, Emulator, closeness_db, ranks_values
+from graphfit.validation.feeds import RANGES, trial_count
 from graphfit.validation.metrics import BEST_SQNR_DB, leaves
 from graphfit.validation.target_run import NEGLIGIBLE_ERROR
 
@@ -28,7 +29,6 @@ USUAL_INPUT, MODERATE_INPUT = 1, 4
 LEAST_GAIN_DB = 3.0
 FAULTLESS_DB = 100.0
 MOST_REPAIRS = 4
-MOST_CASES = 16
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,13 @@ class TargetCheck:
         self._profiles = [each for each in request.profiles if each.precision == "float16"]
         self._verifier, self._emulator = verifier, emulator
         self.has_data = request.data is not None
-        cases = verifier.cases()[:MOST_CASES]
+        cases, trials = verifier.cases(), trial_count(verifier.original)
+        if trials < len(RANGES) and not self.has_data:
+            cases = cases[: trials - 1]  # The heaviest models get one.
         sizes = {case: 0 if self.has_data else _size_of(case) for case in cases}
         self.usual = [case for case in cases if sizes[case] <= USUAL_INPUT]
         self.moderate = [case for case in cases if sizes[case] <= MODERATE_INPUT]
-        self.extreme = [case for case in cases if sizes[case] > MODERATE_INPUT] if len(cases) > 2 else []
+        self.extreme = [case for case in cases if sizes[case] > MODERATE_INPUT]
         self._unmended: tuple[int, float] | None = None  # The draft's steps and score before any repair.
         self._rounds = 0
         self.latest: Score | None = None

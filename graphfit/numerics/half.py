@@ -14,6 +14,7 @@ FLOAT16_WHOLE_NUMBERS = 2048  # Every whole number up to this one is exact.
 FLOAT16_SMALLEST_USEFUL = 2.0**-16
 # Nothing is computed with a number this large: it stands for infinity, as in an attention mask.
 STANDS_FOR_INFINITY = 1e9
+LARGE_WEIGHT = 2**16  # Elements.
 TOLERATED_LOSS = 2.0**-8
 # After the first, their inputs are settings or statistics, which a compiler works with in full precision.
 TAKE_SETTINGS = frozenset(

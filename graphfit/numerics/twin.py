@@ -13,9 +13,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from graphfit.formats.onnx.storage import pointing_into
-from graphfit.graph import Model, Node
+from graphfit.graph import Model, Node, Tensor
 from graphfit.numerics.arithmetic import Seen
-from graphfit.numerics.half import FLOAT16_MAX, operands_of
+from graphfit.numerics.half import FLOAT16_MAX, LARGE_WEIGHT, operands_of, peak_of
 from graphfit.numerics.ranges import MOVES, Range
 from graphfit.profiles.schema import FloatArithmetic
 
@@ -47,7 +47,7 @@ def in_float16(model: Model, steps: Mapping[Node, Iterable[Node]], arithmetic: F
             continue
         read = {tensor.name for tensor in operands_of(step)}
         for index, name in enumerate(node.input):
-            if name in read and name in copy.types:
+            if name in read and name in copy.types and name not in copy.plain_weights:
                 if name not in rounded:
                     rounded[name] = copy.rounded(copy.as_float32(name), name, arithmetic)
                 node.input[index] = rounded[name]
@@ -93,6 +93,13 @@ def ranges_in(runs: Iterable[Mapping[str, Any]]) -> Seen:
     return seen
 
 
+def _is_plain_weight(tensor: Tensor) -> bool:
+    """Large, and well within range. Rounding it on each run would take most of the time, and show nothing."""
+    if not (tensor.is_constant and tensor.is_static and tensor.size > LARGE_WEIGHT):
+        return False
+    return not tensor.is_stored or 2**-10 < peak_of(tensor.array().flat[:LARGE_WEIGHT]) < 2**10
+
+
 class _Copy:
     def __init__(self, model: Model) -> None:
         self.proto: ModelProto = pointing_into(model.source, home_of(model).name)
@@ -105,6 +112,7 @@ class _Copy:
         floats = [tensor for tensor in dict.fromkeys(tensors) if tensor and tensor.is_float]
         self.types = {tensor.name: TYPES[tensor.type_name] for tensor in floats}
         self.computed = [tensor.name for tensor in floats if not tensor.is_constant]
+        self.plain_weights = {tensor.name for tensor in floats if _is_plain_weight(tensor)}
         # A file need not list its nodes in running order, and a rounded copy is made at its first reader.
         place = {node.output.name: index for index, node in enumerate(graph.nodes) if node.outputs}
         self.old_nodes.sort(key=lambda node: place.get(node.output[0], -1) if node.output else -1)

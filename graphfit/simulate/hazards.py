@@ -19,6 +19,7 @@ from graphfit.profiles.schema import Domain
 from graphfit.simulate.placement import Outline
 
 SCALED_BY_CONSTANTS = frozenset({"Conv", "ConvTranspose", "Div", "Gemm", "MatMul", "Mul"})
+LARGEST_READ = 2**22  # Elements of a constant.
 SCALING, NORM_GUARD = "scale-into-range", "guard-norm"
 
 
@@ -68,6 +69,7 @@ def hazards_on(outline: Outline, seen: Seen) -> Iterator[Hazard]:
 
 def _beyond_float16(step: Node, ranges: Ranges, seen: Seen) -> Iterator[Hazard]:
     factors = step.inputs[:2] if step.op in SCALED_BY_CONSTANTS else []
+    factors = [each for each in factors if each.is_static and each.size <= LARGEST_READ]
     for tensor in (*operands_of(step), *step.outputs):
         if tensor.name not in seen and not (tensor.is_constant and tensor in factors):
             continue
