@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
-from graphfit.graph import Node, Unknown
+from graphfit.graph import Array, Node, Tensor, Unknown
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.term import Term, concat, stack, where
+from graphfit.rewrite.builder import NEW
+from graphfit.rewrite.term import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, concat, stack, where
 from graphfit.rulebook.contrib.layers import microsoft
 from graphfit.rulebook.contrib.transformers import replace_outputs
 
@@ -124,28 +127,65 @@ def unfuse_group_attention(node: Node, build: Builder) -> Proposal:
         return Skip("it evicts keys from its cache; --static-cache converts it")
     pasts = [Term(build, tensor) for tensor in node.inputs[PAST_KEY : PAST_VALUE + 1] if tensor]
     length = max(total, pasts[0].dims[2] if pasts else 0)
-    last = Term.of(node, build, LAST_PLACE).reshape([batch, 1])
+    last = Term.of(node, build, LAST_PLACE)
+    masks = _Masks.suiting(last, Term.of(node, build), length)
+    last = masks.number(last).reshape([batch, 1])
     is_prompt = total == count
     places = last.like(np.arange(count)[None]) if is_prompt else last + np.arange(1 - count, 1)
     given = node.input(POSITIONS)
-    query, *new = group_heads(node, build, Term(build, given) if given else places)
-    rows, slots = places.reshape([places.dims[0], 1, count, 1]), places.like(np.arange(length))
+    query, *new = group_heads(node, build, Term(build, given) if given else places.cast(np.int32))
+    rows, slots = places.reshape([places.dims[0], 1, count, 1]), np.arange(length)
     if is_prompt:
         kept = [_lengthened(part, length) for part in new]
     else:
-        columns = places.like(np.arange(length)[:, None])
-        is_old = columns.op("Less", rows.slice(2, 0, 1))
-        to_slot = columns.op("Equal", places.reshape([batch, 1, 1, count])).cast(query.dtype)
+        is_old = masks.below(slots[:, None], rows.slice(2, 0, 1))
+        to_slot = masks.equal(slots[:, None], rows.reshape([batch, 1, 1, count])).cast(query.dtype)
         kept = [
-            where(is_old, _lengthened(past, length), to_slot * part if count == 1 else to_slot @ part)
+            masks.choose(is_old, _lengthened(past, length), to_slot * part if count == 1 else to_slot @ part)
             for past, part in zip(pasts, new, strict=True)
         ]
-    ends = rows + 1 if node.attrs.get("causal", 1) else last.reshape([batch, 1, 1, 1]) + 1
-    visible = slots.op("Less", ends)
+    ends = rows if node.attrs.get("causal", 1) else last.reshape([batch, 1, 1, 1])
+    scores = masks.hide(masks.below(slots - 1, ends), group_scores(node, query, kept[0]))
     if (window := node.attrs.get("local_window_size", -1)) >= 0:
-        visible = visible.op("And", slots.op("Greater", rows - window))
-    scores = _hidden_unless(visible, group_scores(node, query, kept[0]))
+        scores = masks.hide(masks.above(slots + window, rows), scores)
     return replace_outputs(node, {0: group_result(node, scores, kept[1]), 1: kept[0], 2: kept[1]})
+
+
+@dataclass(frozen=True)
+class _Masks:
+    """Tests of a constant against a place, as booleans; or as 0 and 1 in `floats`, for a target without."""
+
+    floats: np.dtype[Any] | None
+
+    @classmethod
+    def suiting(cls, place: Term, data: Term, length: int) -> "_Masks":
+        varying = Term(place.build, Tensor(NEW, place.build.graph, place.dtype, data.dims))
+        test = varying.op("Less", 1)
+        has_booleans = test.accepted and where(test, data, 0).accepted
+        return cls(None if has_booleans or length > FLOAT16_WHOLE_NUMBERS else data.dtype)
+
+    def number(self, place: Term) -> Term:
+        return place.cast(self.floats) if self.floats else place
+
+    def below(self, values: Array, place: Term) -> Term:
+        return (place - values).clip(0, 1) if self.floats else place.like(values).op("Less", place)
+
+    def above(self, values: Array, place: Term) -> Term:
+        return (place.like(values) - place).clip(0, 1) if self.floats else place.op("Less", values)
+
+    def equal(self, values: Array, place: Term) -> Term:
+        if self.floats:
+            return self.below(values - 1, place) - self.below(values, place)
+        return place.like(values).op("Equal", place)
+
+    def choose(self, mask: Term, chosen: Term, otherwise: Term) -> Term:
+        """`otherwise` is zero where the mask holds."""
+        return mask * chosen + otherwise if self.floats else where(mask, chosen, otherwise)
+
+    def hide(self, visible: Term, scores: Term) -> Term:
+        if self.floats:
+            return scores * visible + (visible - 1) * FLOAT16_MAX
+        return _hidden_unless(visible, scores)
 
 
 def group_heads(node: Node, build: Builder, positions: Term) -> list[Term]:
