@@ -45,6 +45,6 @@ def few_families(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(families[:most]) + (f" and {len(families) - most} more" if len(families) > most else "")
 
 
-def with_chip(target: str, chip: str) -> str:
-    """A family's name says which chip was assumed."""
-    return f"{target} ({chip})" if chip and chip.casefold() != target.casefold() else target
+def assuming(chip: str, target: str) -> str:
+    """What follows a verdict for a family of chips."""
+    return f" (assuming the {chip})" if chip and chip.casefold() != target.casefold() else ""

@@ -77,6 +77,7 @@ class LintResult:
     subgraphs: tuple[Subgraph, ...]
     crossings: tuple[Crossing, ...]
     estimate: Estimate
+    chip: str = ""  # The one that the target stands for, where its chips differ.
     picture: Picture | None = field(default=None, repr=False, compare=False)
     sources: dict[str, Source] = field(default_factory=dict, repr=False, compare=False)  # By node.
 
@@ -128,6 +129,7 @@ def result_of(simulation: Simulation, name: str) -> LintResult:
     return LintResult(
         model=name,
         target=profile.name,
+        chip=profile.chip,
         loads=simulation.loads,
         partitions=len(simulation.groups),
         cpu=tuple(CpuEntry(each.name, each.op, each.place, each.reason) for each in simulation.cpu),

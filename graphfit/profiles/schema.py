@@ -178,6 +178,7 @@ class ImagePath(Table):
     layouts: list[str] = []
     pixel_formats: list[str] = []
     resize_filters: list[str] = []
+    note: str = ""  # What to know before building the normalisation into a model.
     evidence: Evidence | None = None
 
 

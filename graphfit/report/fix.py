@@ -9,7 +9,7 @@ from graphfit.linting.result import LintResult
 from graphfit.report import lint, phrases
 from graphfit.report.terminal import Terminal, printable
 from graphfit.rewrite.rule import Kind
-from graphfit.wording import counted
+from graphfit.wording import assuming, counted
 
 MOST_NAMED = 3
 
@@ -57,7 +57,8 @@ def _before_and_after(verdicts: Sequence[Verdicts], terminal: Terminal) -> Itera
         return terminal.paint(phrases.state(result), "good" if result.fits else "error") + crossing
 
     for (model, target), parts in _by_original(verdicts).items():
-        yield f"{terminal.paint(model, 'bold')} on {printable(target)}"
+        where = printable(target + assuming(parts[0].before.chip, target))
+        yield f"{terminal.paint(model, 'bold')} on {where}"
         yield f"  before  {state(parts[0].before)}"
         for part in parts:
             yield f"  after   {state(part.after)}" + f" ({printable(part.after.model)})" * (len(parts) > 1)

@@ -8,7 +8,7 @@ from graphfit.linting.finding import Finding
 from graphfit.linting.result import LintReport, LintResult
 from graphfit.report import phrases
 from graphfit.report.terminal import Terminal, printable
-from graphfit.wording import counted
+from graphfit.wording import assuming, counted
 
 # What fits a screen. --verbose shows all.
 MOST_FINDINGS = 5
@@ -29,7 +29,8 @@ def render(report: LintReport, terminal: Terminal, verbose: bool = False) -> str
 
 def verdict(result: LintResult, terminal: Terminal) -> str:
     where = f"{terminal.paint(result.model, 'bold')} on {printable(result.target)}"
-    return f"{where}: {terminal.paint(phrases.state(result), 'good' if result.fits else 'error')}"
+    state = terminal.paint(phrases.state(result), "good" if result.fits else "error")
+    return f"{where}: {state}{printable(assuming(result.chip, result.target))}"
 
 
 def details(result: LintResult, terminal: Terminal, verbose: bool) -> Iterator[str]:

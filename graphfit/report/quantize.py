@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphfit.report.figures import scored, with_worst_part
-from graphfit.wording import counted, with_chip
+from graphfit.wording import assuming, counted
 
 if TYPE_CHECKING:
     from graphfit.linting.finding import Finding
@@ -23,7 +23,7 @@ def render_quantize(result: QuantizeResult) -> str:
         *(f"  - {failure}" for failure in result.failures),
         f"Recipe, calibrated on {calibrated} by {result.quantizer}:",
         *_recipe(result),
-        f"Predicted on {with_chip(result.target, result.chip)}: {placement}{_cost(result)}",
+        f"Predicted on {result.target}{assuming(result.chip, result.target)}: {placement}{_cost(result)}",
         "Against the float model on the CPU, on "
         + (f"{counted(result.held_back, 'sample')} held back:" if result.held_back else "the one sample:"),
         *([f"  {scored(result.task)}"] if result.task else []),

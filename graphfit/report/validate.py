@@ -5,7 +5,7 @@ from graphfit.report.figures import scored, with_worst_part
 from graphfit.report.placements import cpu_nodes, summary
 from graphfit.validation.metrics import BEST_SQNR_DB, OutputError
 from graphfit.validation.result import ValidateResult
-from graphfit.wording import counted
+from graphfit.wording import assuming, counted
 
 
 def render_validation(result: ValidateResult) -> str:
@@ -37,7 +37,7 @@ def _verdict(result: ValidateResult) -> str:
         return f"{word}: {result.fixed.model} was compared on the CPU only, and not tried on {result.target}"
     where = result.target + (f" ({result.emulator})" if result.emulator else "")
     placed = "runs" if result.target == "cpu" and real.loads else summary(real)
-    return f"{word}: {result.fixed.model} on {where}: {placed}"
+    return f"{word}: {result.fixed.model} on {where}: {placed}{assuming(result.chip, result.target)}"
 
 
 def _placement(result: ValidateResult) -> list[Block]:

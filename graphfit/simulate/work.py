@@ -63,13 +63,15 @@ def work_of(step: Node, macs: int | None) -> Work:
         return Work(macs or 0, is_fused=is_unpacking)
     written = sum(map(_elements, step.outputs))
     only_moves = step.kind in ONLY_MOVE
+    # A compiler that reads QDQ nodes as notes leaves float tensors that are stored as bytes.
+    is_noted = data.is_float and all(tensor.quantization for tensor in (*fed, *step.outputs[:1]))
     return Work(
         macs or 0,
         _channels(step) if macs else None,
         2 * written if only_moves else written + sum(map(_elements, fed)),
         sum(_elements(tensor) for tensor in step.inputs if tensor.is_constant) if macs else 0,
-        data.dtype.itemsize,
-        data.dtype.kind in "iub",
+        1 if is_noted else data.dtype.itemsize,
+        is_noted or data.dtype.kind in "iub",
         only_moves,
         0 if step.kind in IN_PLACE else 3 if step.kind in SEVERAL_PASSES else 1,
         step.kind in FUSED and data.only_consumer is step and data.made_by(*LAYERS) is not None,

@@ -132,7 +132,7 @@ def normalization_off_the_image_path(simulation: Simulation) -> Detected:
         f" normalised as {normalization}" if found.contract.normalization else ""
     )
     message = f"input '{tensor.name}' needs {needs}, but {path.engine} writes only pixel bytes"
-    yield f"{message}; fix it with --input-type uint8", _readers(found.image)
+    yield f"{message}; fix it with --input-type uint8{path.note and f'. {path.note}'}", _readers(found.image)
 
 
 @detector("GF504", "warning")
