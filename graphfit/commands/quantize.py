@@ -128,7 +128,7 @@ def quantize(
         partitions=partitions,
         cpu=cpu,
         findings=findings,
-        warnings=(*samples.warnings, *sidecars.write(destination)),
+        warnings=(*samples.warnings, *outcome.warnings, *sidecars.write(destination)),
         chip=profile.chip,
         held_back=len(job.held_back),
         task=outcome.comparison.score,

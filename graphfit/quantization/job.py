@@ -1,9 +1,11 @@
 """One run of `quantize`, from a float model on disk to the quantised one that is written."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from graphfit.graph import Model
+from graphfit.preprocessing.arrays import Feed
 from graphfit.profiles import Profile
 from graphfit.progress import report_progress
 from graphfit.quantization.blocks import macs_of
@@ -26,6 +28,8 @@ class Outcome:
     comparison: Comparison
     failures: list[str]
     applied: dict[str, int] = field(default_factory=dict)
+    fails_only_held_back: bool = False
+    warnings: list[str] = field(default_factory=list)
     narrow_mac_share: float | None = None
     unraised_ms: float | None = None
 
@@ -36,35 +40,50 @@ class Job:
     quantizer: Quantizer
     examiner: Examiner
     rewrite: Rewriter
-
-    def __post_init__(self) -> None:
-        usable = self.examiner.usable(range(len(self.examiner.reference.baseline.feeds)))
-        self.held_back = usable[1::HELD_BACK_EVERY]
-        self.seen = [index for index in usable if index not in self.held_back]
+    seen: list[int] = field(default_factory=list)
+    held_back: list[int] = field(default_factory=list)
 
     def run(self, recipe: Recipe, excluded: Collection[str], replays: bool, searches: bool) -> Outcome:
         """Unless it `replays` the recipe, the nodes are chosen here; none is raised unless it `searches`."""
-        feeds = [self.examiner.reference.baseline.feeds[index].values for index in self.seen]
-        prepared = Preparation(self.examiner.original, feeds, self.profile, self.quantizer, excluded)
+        prepared = Preparation(
+            self.examiner.original, self._hold_back(1), self.profile, self.quantizer, excluded
+        )
         prepared.run(recipe.preparations, self.rewrite)
-        model = prepared.model
-        check_names(model, [*recipe.raised, *recipe.in_float], "--recipe")
-        report_progress(f"Calibrating on {len(feeds)} samples")
-        self.quantizer.calibrate(model, prepared.feeds)
-        search = Search(model, self.profile, self.quantizer, self.examiner, self.seen)
-        if replays:
-            outcome = self._judged(search.make(recipe.raised, {*recipe.in_float, *prepared.in_float()}))
-        else:
-            narrow = search.plainest(prepared.in_float())
-            chosen = search.best(prepared.feeds) if searches else narrow
-            outcome = self._judged(chosen)
-            if outcome.failures and searches and search.widest is not chosen:
-                outcome = self._judged(search.widest)
-            outcome.unraised_ms = narrow.simulation.latency.total_ms
-        for name, count in prepared.done.items():
-            outcome.applied[name] = outcome.applied.get(name, 0) + count
-        outcome.narrow_mac_share = self._narrow_share(model, outcome.candidate)
+        check_names(prepared.model, [*recipe.raised, *recipe.in_float], "--recipe")
+        outcome = self._attempt(prepared, recipe if replays else None, searches)
+        if outcome.fails_only_held_back and len(self.held_back) > 1:
+            self._hold_back(HELD_BACK_EVERY - 1)
+            outcome = self._attempt(prepared, recipe if replays else None, searches)
+            outcome.warnings.append(
+                "only the samples held back failed, so they were calibrated on and others were held back; "
+                "the data's range is wide for its size, and more samples would be safer"
+            )
+        outcome.applied = dict(prepared.done + Counter(outcome.applied))
+        outcome.narrow_mac_share = self._narrow_share(prepared.model, outcome.candidate)
         return outcome
+
+    def _hold_back(self, first: int) -> list[Feed]:
+        """Gives the feeds that are left."""
+        feeds = self.examiner.reference.baseline.feeds
+        usable = self.examiner.usable(range(len(feeds)))
+        self.held_back = usable[first::HELD_BACK_EVERY]
+        self.seen = [index for index in usable if index not in self.held_back]
+        return [feeds[index].values for index in self.seen]
+
+    def _attempt(self, prepared: Preparation, recipe: Recipe | None, searches: bool) -> Outcome:
+        every = self.examiner.reference.baseline.feeds
+        feeds = [prepared.as_calibrated(every[index].values) for index in self.seen]
+        report_progress(f"Calibrating on {len(feeds)} samples")
+        self.quantizer.calibrate(prepared.model, feeds)
+        search = Search(prepared.model, self.profile, self.quantizer, self.examiner, self.seen)
+        if recipe:
+            return self._judged(search.make(recipe.raised, {*recipe.in_float, *prepared.in_float()}))
+        narrow = search.plainest(prepared.in_float())
+        chosen = search.best(feeds) if searches else narrow
+        outcome = self._judged(chosen)
+        if outcome.failures and searches and search.widest is not chosen:
+            outcome = self._judged(search.widest)
+        return replace(outcome, unraised_ms=narrow.simulation.latency.total_ms)
 
     def _judged(self, candidate: Candidate) -> Outcome:
         applied: dict[str, int] = {}
@@ -78,10 +97,11 @@ class Job:
         failures = self.examiner.failures(unseen) or [
             f"with the calibration samples, {each}" for each in self.examiner.failures([*seen, *unseen])
         ]
+        only_held_back = bool(failures) and not self.examiner.failures(seen)
         if not candidate.simulation.loads:
             causes = (refusal.message for _, refusal in candidate.simulation.failures)
             failures.append(f"{self.profile.name} will not load it: {next(causes, 'its shapes do not fit')}")
-        return Outcome(candidate, self.examiner.compare(unseen), failures, applied)
+        return Outcome(candidate, self.examiner.compare(unseen), failures, applied, only_held_back)
 
     def _narrow_share(self, model: Model, candidate: Candidate) -> float | None:
         nodes = model.graph.nodes

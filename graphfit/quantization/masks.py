@@ -17,12 +17,12 @@ MASK_SIZE = 1e3
 MARGIN = 12
 
 
-def clamp_masks(model: Model, feeds: Sequence[Feed]) -> tuple[int, list[Feed]]:
-    """Gives how many masks there were, and the feeds to calibrate on. A fed mask saturates on entry."""
+def clamp_masks(model: Model, feeds: Sequence[Feed]) -> dict[str, int]:
+    """Gives the depth of each, by name. One that is fed is calibrated to that, and saturates on entry."""
     sources = {node: _masks_before(node, feeds) for node in model.graph.nodes if node.op == "Softmax"}
     softmaxes = [node for node, masks in sources.items() if masks]
     if not softmaxes:
-        return 0, list(feeds)
+        return {}
     depths = dict.fromkeys(softmaxes, 0.0)
     for values in observe(model, (node.inputs[0].name for node in softmaxes), feeds, "Measuring attention"):
         for node in softmaxes:
@@ -32,10 +32,7 @@ def clamp_masks(model: Model, feeds: Sequence[Feed]) -> tuple[int, list[Feed]]:
     masks = {tensor for node in softmaxes for tensor in sources[node]}
     depth = math.ceil(max(depths.values())) + MARGIN
     set_constants(model, {each: each.array().clip(-depth, depth) for each in masks if each.is_stored})
-    fed = {tensor.name for tensor in masks if tensor.is_input}
-    return len(masks), [
-        {k: v.clip(-depth, depth) if k in fed else v for k, v in feed.items()} for feed in feeds
-    ]
+    return {tensor.name: depth for tensor in masks}
 
 
 def _masks_before(softmax: Node, feeds: Sequence[Feed]) -> list[Tensor]:

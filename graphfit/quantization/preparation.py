@@ -76,6 +76,7 @@ class Preparation:
     excluded: Collection[str]
     #: How often each rule or step was used.
     done: Counter[str] = field(default_factory=Counter)
+    _depths: dict[str, int] = field(default_factory=dict)
 
     def run(self, steps: Collection[str], rewrite: Rewriter) -> None:
         report_progress("Preparing the model")
@@ -89,8 +90,8 @@ class Preparation:
         profile, scheme = taking_floats(self.profile), self.quantizer.scheme
         self._apply(FUSIONS, profile)
         if "clamp-masks" in steps:
-            count, self.feeds = clamp_masks(self.model, self.feeds)
-            self._note("clamp-masks", count)
+            self._depths = clamp_masks(self.model, spread(self.feeds, CHANNEL_SAMPLES))
+            self._note("clamp-masks", len(self._depths))
         simulation = simulate(self.model, profile)
         if (simulation.cpu or not simulation.loads or simulation.miscomputed) and not self.excluded:
             self.model, rules = rewrite(self.model, profile, self.quantizer.new_path())
@@ -103,6 +104,11 @@ class Preparation:
         if "round-weights" in steps and scheme.weights in ("int8", "int4"):
             feeds, bits = spread(self.feeds, ROUNDING_SAMPLES), int(scheme.weights.removeprefix("int"))
             self._note("round-weights", round_weights(self.model, feeds, bits, scheme.per_channel, untouched))
+
+    def as_calibrated(self, feed: Feed) -> Feed:
+        return feed | {
+            name: feed[name].clip(-depth, depth) for name, depth in self._depths.items() if name in feed
+        }
 
     def in_float(self) -> set[str]:
         """What the user excluded, what runs on the CPU anyway, and the activations that the target fuses."""
