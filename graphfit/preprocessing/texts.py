@@ -37,7 +37,7 @@ def text_samples(model: Model, path: Path, tokenizer_path: str | Path | None, li
     padding = tokenizer.padding or {}
     tokenizer.enable_truncation(length or MOST_TOKENS)
     pad = padding.get("pad_id", tokenizer.token_to_id("<pad>") or 0)
-    tokenizer.enable_padding(padding.get("direction", "right"), pad, length=length)
+    tokenizer.enable_padding(direction=padding.get("direction", "right"), pad_id=pad, length=length)
 
     def rows(encoding: Any, field: str) -> Any:
         row = np.arange(len(encoding)) if field == "positions" else getattr(encoding, field)
