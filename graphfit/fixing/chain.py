@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphfit.errors import InputError
 from graphfit.fixing.interface.split_at import RULE, write_parts
 from graphfit.fixing.parts import Assembled, Part, Whole
@@ -14,10 +16,11 @@ from graphfit.fixing.staging import tail_path
 from graphfit.formats import load
 from graphfit.formats.inputs import concerning
 from graphfit.formats.named_sizes import how_to_size
-from graphfit.graph import Model
-from graphfit.preprocessing.feeds import load_data
+from graphfit.graph import Array, Model, Tensor
+from graphfit.preprocessing.feeds import DataSource, load_data
 from graphfit.rewrite.rule import Kind
 from graphfit.runtimes.model_files import ModelSource
+from graphfit.runtimes.placement import Values
 from graphfit.shapes import Dim
 from graphfit.validation import Feed, Reference
 from graphfit.wording import few_families
@@ -27,6 +30,7 @@ from graphfit.wording import few_families
 class Chain:
     places: Sequence[str]
     rule: str = RULE
+    _samples: Sequence[Values] = ()
 
     def divide(self, whole: Whole, output: Path) -> list[Part]:
         request, wanted = whole.request, whole.request.interface
@@ -52,6 +56,12 @@ class Chain:
             raise InputError(
                 f"{whole.model.name}: no part has an input '{min(unused)}' (the inputs are: {names})"
             )
+        if request.data is not None:
+            original = load(whole.source, own, whole.model.name)
+            self._samples = load_data(original, request.data, request.frames).feeds
+            _hand_on(
+                self._samples, parts, request.data if wanted.preprocessing or wanted.input_layout else None
+            )
         return parts
 
     def assemble(
@@ -66,8 +76,7 @@ class Chain:
         is_changed = any(part.request.shapes or part.request.interface != Interface() for part in parts)
         chain: list[ModelSource] = [part.unfixed for part in parts] if is_changed else [*paths]
         original = load(whole.source, _own_sizes(whole), whole.model.name)
-        samples = load_data(original, request.data, request.frames).feeds if request.data else []
-        feeds = [Feed(f"sample {number}", feed) for number, feed in enumerate(samples, 1)]
+        feeds = [Feed(f"sample {number}", feed) for number, feed in enumerate(self._samples, 1)]
         with Reference(original, whole.source, feeds or None) as reference:
             found = reference.check(chain[0], tail=chain[1:])
         is_approximate = any(entry.kind is Kind.APPROXIMATE for each in fixed for entry in each.applied)
@@ -86,6 +95,32 @@ class Chain:
                 if (flags := how_to_size(model.graph.inputs))
             ],
         )
+
+
+def _hand_on(samples: Sequence[Values], parts: Sequence[Part], first_data: DataSource | None) -> None:
+    """Give each part, as its data, what the parts before it make of the samples."""
+    pools = [dict(sample) for sample in samples]
+    for part in parts:
+        model = load(part.unfixed, part.request.shapes)
+        inputs = [tensor for tensor in model.graph.inputs if tensor.load is None]
+        pools = [pool for pool in pools if all(tensor.name in pool for tensor in inputs)]
+        kept = [tensor for tensor in inputs if tensor.name not in part.request.interface.pins]
+        own = [{tensor.name: _padded(pool[tensor.name], tensor) for tensor in kept} for pool in pools]
+        part.request = replace(part.request, data=first_data or own or None)
+        first_data = None
+        if part is not parts[-1]:
+            feeds = [Feed("", {tensor.name: pool[tensor.name] for tensor in inputs}) for pool in pools]
+            with Reference(load(part.unfixed), feeds=feeds) as reference:
+                for pool, outputs in zip(pools, reference.baseline.expected, strict=False):
+                    pool.update(outputs or {})
+
+
+def _padded(value: Array, tensor: Tensor) -> Array:
+    """Cut, or filled with zeros, to the size that the user gave."""
+    if not tensor.is_static or value.shape == tensor.shape:
+        return value
+    value = value[tuple(map(slice, tensor.dims))]
+    return np.pad(value, [(0, size - has) for size, has in zip(tensor.dims, value.shape, strict=True)])
 
 
 def _own_sizes(whole: Whole) -> Mapping[str, Any]:

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from graphfit.files import StrPath
 from graphfit.profiles import Profile
 from graphfit.rewrite.rule import Rule
 
 if TYPE_CHECKING:
+    from graphfit.preprocessing.feeds import DataSource
     from graphfit.preprocessing.frame_settings import FrameSettings
     from graphfit.preprocessing.settings import Preprocessing
 
@@ -42,7 +42,7 @@ class Request:
     interface: Interface = Interface()
     may_convert_opset: bool = True
     max_error: float = DEFAULT_MAX_ERROR
-    data: StrPath | None = None
+    data: DataSource | None = None
     frames: FrameSettings | None = None
     allow_unverified: bool = False
     tokens: Sequence[int] | None = None

@@ -1,9 +1,11 @@
 import shlex
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import graphfit
+from graphfit.fixing.files import fix_file
 from graphfit.formats import load
 from tests.cli_support import cli, sandwich, saved
 from tests.decoding.models import decoder
@@ -85,3 +87,18 @@ def test_mistakes(tmp_path, flags, message):
     )
     assert (run.code, [path.name for path in tmp_path.iterdir()]) == (2, ["m.onnx"])
     assert message in run.err
+
+
+@pytest.mark.parametrize(
+    "sizing", [{"split_at": "up", "pin": {"up": 12}}, {"split_at": "spread", "shapes": {"spread": "9x4"}}]
+)
+def test_a_later_part_is_checked_on_what_the_samples_become(tmp_path, sizing):
+    model = saved(speech(), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", np.float32([[1, -2, 0.5, 1]]))
+    with mock.patch("graphfit.fixing.parts.fix_file", wraps=fix_file) as fixing:
+        result = graphfit.fix(model, "qnn-htp", tmp_path / "o.onnx", data=tmp_path / "x.npy", **sizing)
+    assert result.verified
+    (sample,) = fixing.call_args.args[1](None).data
+    made = chained(result.written[:1], {"x": np.load(tmp_path / "x.npy")})
+    for name, value in sample.items():
+        np.testing.assert_allclose(value[: len(made[name])], made[name], atol=1e-5)
