@@ -147,7 +147,7 @@ def test_a_text_model_keeps_its_vectors_in_one_partition(tmp_path):
     (tmp_path / "lines.TXT").write_text("\r\n\r\n".join(lines), "utf-16")
     onnx.save(ATTENTION, tmp_path / "m.onnx")
     result = graphfit.quantize(
-        tmp_path / "m.onnx", "sm8635", tmp_path / "lines.TXT", tmp_path / "q.onnx", min_score=0.9997
+        tmp_path / "m.onnx", "sm8635", tmp_path / "lines.TXT", tmp_path / "q.onnx", activations="uint16"
     )
     assert (result.passed, result.task.task, result.samples, result.partitions) == (True, "embedding", 32, 1)
     layers = {layer.node.name: layer for layer in quantized_layers(load(tmp_path / "q.onnx"))}
