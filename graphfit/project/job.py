@@ -53,7 +53,9 @@ class Job:
 
     @property
     def shapes(self) -> Mapping[str, tuple[int, ...]]:
-        dims = {SharedDim(name): (size,) for name, size in self.settings.dims.items()}
+        dims: dict[str, tuple[int, ...]] = {
+            SharedDim(name): (size,) for name, size in self.settings.dims.items()
+        }
         return {**self.settings.shapes, **dims, **self.given_shapes}
 
     @cached_property
