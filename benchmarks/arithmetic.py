@@ -11,7 +11,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -62,8 +62,8 @@ class Bench:
     cpu: Toolchain
     work: Path
 
-    def outputs(self, runtime: Toolchain, model: Path, feed: Values) -> Values | None:
-        return runtime.run(model, [feed], place=False).trials[0].outputs
+    def outputs(self, runtime: Toolchain, model: Path | bytes, feed: Values) -> Values | None:
+        return runtime.run(model, [feed], options={"keep_warm": "1"}, place=False).trials[0].outputs
 
     def read(self, path: Path, feed: Values, expected: Values) -> Reading:
         placed, real = outline(load(path), self.profile), self.outputs(self.target, path, feed)
@@ -72,14 +72,17 @@ class Bench:
         return Reading(real_db, twin_db, bool(placed.miscomputed))
 
     def before_and_after(self, path: Path) -> tuple[Reading, Reading] | None:
-        feed = make_feed(input_specs(load(path)), UNSEEN_TRIAL).values
-        expected = self.outputs(self.cpu, path, feed)
-        if expected is None:
-            return None
-        before, output = self.read(path, feed, expected), fixed(path, self.profile, self.work)
-        return before, before if output.read_bytes() == path.read_bytes() else self.read(
-            output, feed, expected
-        )
+        """None if the model does not run on the CPU. Kept beside the fixed model, so a run can be resumed."""
+        output = fixed(path, self.profile, self.work)
+        kept = output.with_suffix(".readings")
+        if not kept.exists():
+            feed = make_feed(input_specs(load(path)), UNSEEN_TRIAL).values
+            if (expected := self.outputs(self.cpu, path, feed)) is None:
+                return None
+            files = [path] if output.read_bytes() == path.read_bytes() else [path, output]
+            kept.write_text(json.dumps([asdict(self.read(each, feed, expected)) for each in files]))
+        readings = [Reading(**each) for each in json.loads(kept.read_text())]
+        return readings[0], readings[-1]
 
     def shrunk(self, path: Path) -> onnx.GraphProto:
         """The shortest run of nodes that is wrong on the target, when fed what it gets on the CPU."""
@@ -95,7 +98,7 @@ class Bench:
             read = {name for node in nodes[first : last + 1] for name in node.input if name in values}
             part = extractor.extract_model(sorted(read - made), list(nodes[last].output[:1]))
             feed = {each.name: values[each.name] for each in part.graph.input}
-            real = self.target.run(part.SerializeToString(), [feed], place=False).trials[0].outputs
+            real = self.outputs(self.target, part.SerializeToString(), feed)
             return (
                 part
                 if real and closeness_db({name: values[name] for name in real}, real) < RIGHT_DB
@@ -166,7 +169,7 @@ def main() -> None:
     add("--random", type=int, default=0, metavar="N", help="the random graphs of N seeds")
     add("--first-seed", type=int, default=0)
     add("--shrink", action="store_true", help="print the nodes behind each difference that was not foretold")
-    add("--work", type=Path, help="keep the fixed models here, and use those that are there")
+    add("--work", type=Path, help="keep the fixed models and their errors here, and use those there")
     add("--prepare", action="store_true", help="only fix the models, for a later run with the same --work")
     add("--timeout", type=float, default=240, help="seconds for one run")
     args = parser.parse_args()
