@@ -20,6 +20,8 @@ PLAIN = MOVES | MEANS | {"Abs", "Add", "Cast", "Clip", "Concat", "Div", "Max", "
 PLAIN |= {"Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Relu", "Resize", "Sub", "Sum", "Where"}
 # These make a large error of a small one near 0.
 MAGNIFIERS = frozenset({"Log", "Reciprocal", "ReduceLogSum"})
+SAME_KIND = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul"}
+LARGEST_PRODUCT = 1e30  # No folding comes to more than this.
 MOST_VISITED = 48
 SHORT_MANTISSA = 2**12
 
@@ -35,7 +37,7 @@ def lost_constant(added: Sequence[Node], removed: Sequence[Node]) -> str | None:
                 continue
             values = tensor.array()
             if (peak := peak_of(values)) > FLOAT16_MAX:
-                if not any(peak_of(each.array()) > FLOAT16_MAX for each in old):
+                if not _was_as_large(node, peak, removed):
                     return f"it would make a constant of {peak:.3g}, beyond float16's 65504"
                 continue
             is_factor = node.kind in PRODUCTS and index in ((1,) if node.kind == "Div" else (0, 1))
@@ -46,6 +48,18 @@ def lost_constant(added: Sequence[Node], removed: Sequence[Node]) -> str | None:
             ):
                 return f"it would make factors of at most {peak:.3g}, too small for float16"
     return None
+
+
+def _was_as_large(reader: Node, peak: float, removed: Sequence[Node]) -> bool:
+    """Whether a constant beyond float16 does what it did before, such as fill a mask."""
+    kinds = {
+        SAME_KIND.get(node.kind, node.kind)
+        for node in removed
+        if any(_is_stored_float(each) and peak_of(each.array()) > FLOAT16_MAX for each in node.inputs)
+    }
+    if not kinds:
+        return peak > LARGEST_PRODUCT  # It was an attribute.
+    return SAME_KIND.get(reader.kind, reader.kind) in kinds or not kinds <= COMPUTING
 
 
 def disturbed_tie(added: Sequence[Node], removed: Sequence[Node], results: Iterable[Tensor]) -> str | None:

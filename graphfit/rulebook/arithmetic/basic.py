@@ -81,6 +81,18 @@ def sub_to_add(node: Node, build: Builder) -> Proposal:
     return (-x if node.kind == "Neg" else Term.of(node, build) + -x).tensor
 
 
+@rule("add-to-sub", root="Add", cures_only=True)
+def add_to_sub(node: Node, build: Builder) -> Proposal:
+    """Subtract the opposite of a float constant instead of adding it.
+
+    A compiler that merges an Add with the Mul after it may overflow where the two steps do not.
+    """
+    data, shift = sorted(node.inputs, key=lambda tensor: tensor.is_constant)
+    if not (shift.is_constant and shift.is_float):
+        return None
+    return (Term(build, data) - np.asarray(-shift.array())).tensor
+
+
 @rule("decompose-pow", root="Pow", formats=BOTH_FORMATS, cures_only=True)
 def decompose_pow(node: Node, build: Builder) -> Proposal:
     """Write a constant power with Mul, Sqrt and Div.

@@ -136,7 +136,7 @@ def unguard_softmax(test: Node, build: Builder) -> Proposal:
     if alive.tensor.scalar() == 1:
         return Replace({guard.output: weights})
     # 0 where a key is visible or the whole row is hidden, and -inf elsewhere, with no product of 0 and -inf.
-    opened = (((visible - alive) * 2 + 1) * math.inf).minimum(0)
+    opened = ((1 - (alive - visible) * 2) * math.inf).minimum(0)
     return Replace({guard.output: ((scores + opened).op("Softmax", axis=-1) * alive).tensor})
 
 

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from graphfit.graph import Array, Node
-from graphfit.graph.windows import Pool
+from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.views import padding_of
+from graphfit.graph.windows import Pool, sweeps_of
 from graphfit.profiles.facts import fact
+from graphfit.profiles.facts.measured import starts_window_outside
+from graphfit.simulate.transposes import ALL_INPUTS, FIRST_INPUT
 
 # A coordinate that is this near to a tie may round either way in float32.
 TIE = 1e-6
+VECTOR_WIDTH = 32
+LONGEST_LOOK = 32
+IMAGE_OPERATORS = frozenset(
+    {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool"}
+    | {"InstanceNormalization", "MaxPool", "Resize", "SpaceToDepth"}
+)
+KEEP_LAYOUT = (ALL_INPUTS | FIRST_INPUT) - {"Reshape", "Transpose"}
 
 
 @fact
@@ -52,10 +60,8 @@ def qnn_misplaces_windows(node: Node) -> bool:
     pool = Pool.of(node)
     if len(pool.kernel) != 2:
         return False
-    for sweep in pool.declared_sweeps() if node.attrs.get("ceil_mode") and not pool.is_same_padded else ():
-        last_start = math.ceil((sweep.padded_size - sweep.span) / sweep.stride) * sweep.stride
-        if last_start >= sweep.begin + sweep.size:
-            return True  # It keeps a last window that lies wholly in the padding.
+    if starts_window_outside(node):
+        return True  # It keeps that window, and the output is larger than the model says.
     sweeps, is_average = pool.sweeps(), pool.kind == "AveragePool"
     overhangs, starts_padded = any(s.overhang for s in sweeps), any(s.begin for s in sweeps)
     if pool.kernel == pool.strides == [2, 2] and starts_padded and (is_average or overhangs):
@@ -72,6 +78,41 @@ def qnn_misplaces_windows(node: Node) -> bool:
         s.begin == s.end or (s.kernel > 3 and s.begin and abs(s.end - s.begin) == 1) for s in sweeps
     )
     return not (is_centred and pool.kernel[0] == pool.kernel[1])
+
+
+@fact
+def qnn_spoils_last_axis(node: Node) -> bool:
+    """Whether a Pad widens the axis that is last on the device, in a way that the emulator spoils."""
+    data, padding = node.inputs[0], padding_of(node)
+    if not data.is_float or data.rank < 2:
+        return False
+    *_, outer, inner = [0, *range(2, data.rank), 1] if _is_channels_last(data) else range(data.rank)
+    if padding.mode == "edge":
+        return padding.begins[inner] > 0 or padding.ends[inner] > 0
+    only_at_ends = padding.begins[inner] == 0 < min(padding.ends[inner], padding.ends[outer])
+    return padding.mode == "constant" and only_at_ends and data.dim(inner) % VECTOR_WIDTH != 0
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """Whether it comes from an image operator, by steps through which the runtime carries that layout."""
+    reached = [tensor]
+    for each in reached:
+        node = each.producer
+        if node is None or each.rank != tensor.rank or len(reached) > LONGEST_LOOK:
+            continue
+        if node.op in IMAGE_OPERATORS:
+            return True
+        if node.op in KEEP_LAYOUT:
+            reached += [source for source in node.inputs if not source.is_constant and source.is_float]
+    return False
+
+
+@fact
+def qnn_starts_in_padding(node: Node) -> bool:
+    """Whether an undilated Conv, with a stride of 1 on some axis, has a first window that is all padding."""
+    sweeps = sweeps_of(node)
+    is_dense = all(sweep.dilation == 1 for sweep in sweeps) and any(sweep.stride == 1 for sweep in sweeps)
+    return is_dense and any(sweep.begin >= sweep.kernel for sweep in sweeps)
 
 
 @fact

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from graphfit.graph import Node
+from graphfit.numerics.half import FLOAT16_MAX
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 
@@ -57,6 +58,26 @@ def flag_reshaped_product(product: Node, context: Context) -> Lowered | None:
     )
     wrong = Refusal("runtime", context.profile.name, product.op, "wrong", note=note)
     return Lowered([product], [like(product)], miscomputation=wrong)
+
+
+@lowering("qnn-scaled-shift", roots=["Add"])
+def flag_scaled_shift(shift: Node, context: Context) -> Lowered | None:
+    """The compiler computes (x + a) * b as x * b + a * b, whether or not a * b fits. A Sub is spared."""
+    product = shift.output.only_consumer
+    if product is None or product.op != "Mul" or not shift.output.is_float:
+        return None
+    constants = [tensor for node in (shift, product) for tensor in node.inputs if tensor.is_constant]
+    if (
+        len(constants) != 2
+        or math.prod(float(abs(each.array()).max(initial=0)) for each in constants) <= FLOAT16_MAX
+    ):
+        return None
+    note = (
+        f"{context.profile.name} multiplies the constants of an Add and the Mul after it, and their product "
+        "overflows float16 (seen on the HTP emulator)"
+    )
+    wrong = Refusal("runtime", context.profile.name, shift.op, "wrong", note=note)
+    return Lowered([shift], [like(shift)], miscomputation=wrong)
 
 
 @lowering("qnn-if", roots=["If"])
