@@ -89,10 +89,10 @@ class Job:
         applied: dict[str, int] = {}
         if candidate.refused or not candidate.simulation.loads:
             model, applied = self.rewrite(candidate.model, self.profile, self.quantizer.new_path())
-            candidate = replace(candidate, model=model, simulation=simulate(model, self.profile))
+            candidate = replace(candidate, model=model, simulation=simulate(model, self.profile), samples={})
         report_progress("Comparing with the float model")
-        seen = self.examiner.samples(candidate.model, self.seen)
-        unseen = self.examiner.samples(candidate.model, self.held_back) if self.held_back else seen
+        seen = candidate.run(self.examiner, self.seen)
+        unseen = candidate.run(self.examiner, self.held_back) or seen
         # The samples held back are few, so the others must pass with them.
         failures = self.examiner.failures(unseen) or [
             f"with the calibration samples, {each}" for each in self.examiner.failures([*seen, *unseen])

@@ -1,14 +1,14 @@
 """Find the fewest layers to raise: try none, try all, then rank them by their harm and bisect."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import log2
 
 import numpy as np
 
 from graphfit.formats import load
-from graphfit.graph import Model
+from graphfit.graph import Model, Node
 from graphfit.graph.survey import CONVERTERS
 from graphfit.preprocessing.arrays import Feed
 from graphfit.preprocessing.samples import spread
@@ -32,6 +32,8 @@ FEWEST_SAMPLES, RANKING_SAMPLES = 12, 4
 NOISE_WEIGHT = 0.25
 #: What raising a layer without MACs costs, as a share of an average one.
 LIGHT_COST = 0.5
+#: The bisection ends when no more than this share of the MACs and of the nodes is in doubt.
+CLOSE_ENOUGH = 0.04
 
 
 @dataclass
@@ -40,12 +42,19 @@ class Candidate:
     in_float: frozenset[str]
     model: Model
     simulation: Simulation
+    #: Its outputs so far, by the number of the sample.
+    samples: dict[int, Sample] = field(default_factory=dict)
 
     @cached_property
     def refused(self) -> set[str]:
         """The nodes that the target leaves to the CPU, but for conversions at the model's edges."""
         cpu = self.simulation.cpu
         return {each.name for each in cpu if each.node.op not in CONVERTERS or each.place == "island"}
+
+    def run(self, examiner: Examiner, indices: Sequence[int]) -> list[Sample]:
+        if new := [index for index in indices if index not in self.samples]:
+            self.samples.update(zip(new, examiner.samples(self.model, new), strict=True))
+        return [self.samples[index] for index in indices]
 
     def fits_as_well_as(self, other: "Candidate") -> bool:
         mine, theirs = self.simulation, other.simulation
@@ -114,12 +123,20 @@ class Search:
         trial_s = self._make_s + self._run_s * len(self._indices)
         steps = min(max(int(BISECTING_S / trial_s), 2), int(log2(len(ranked))) + 2)
         failing, passing = 0, len(ranked)
+
+        def nodes(count: int) -> set[Node]:
+            return {node for block in ranked[:count] for node in block.to_raise}
+
         for step in range(steps):
-            if passing - failing <= 1:
+            doubtful, every = nodes(passing) - nodes(failing), self._model.graph.nodes
+            if passing - failing <= 1 or (
+                macs_of(doubtful) <= CLOSE_ENOUGH * macs_of(every)
+                and len(doubtful) <= CLOSE_ENOUGH * len(every)
+            ):
                 break
             report_progress("Raising the most harmful layers", step, steps)
             middle = (failing + passing) // 2
-            candidate = self._raising({node.name for block in ranked[:middle] for node in block.to_raise})
+            candidate = self._raising({node.name for node in nodes(middle)})
             if candidate.fits_as_well_as(narrow) and self._has_room(candidate):
                 passing, best = middle, candidate
             else:
@@ -131,7 +148,7 @@ class Search:
         return self.make(set(names) - self._barred - self._in_float, self._in_float)
 
     def _has_room(self, candidate: Candidate) -> bool:
-        return self._examiner.has_room(self._examiner.samples(candidate.model, self._indices))
+        return self._examiner.has_room(candidate.run(self._examiner, self._indices))
 
     def _ranked(self, feeds: Sequence[Feed]) -> list[Block]:
         """By the harm that each does for the work that raising it adds, the worst first."""
@@ -170,9 +187,9 @@ class Search:
     def _each_narrow(self, blocks: Sequence[Block], count: int) -> Iterator[list[Sample]]:
         """The same, from a model that the quantiser makes for each block."""
         indices = spread(self._indices, count)
-        exact = self._examiner.samples(self.widest.model, indices)
+        exact = self.widest.run(self._examiner, indices)
         for block in blocks:
             candidate = self._raising(self._names - {node.name for node in block.nodes})
-            found = self._examiner.samples(candidate.model, indices)
+            found = candidate.run(self._examiner, indices)
             path_of(candidate.model).unlink()
             yield [each._replace(want=wide.got) for each, wide in zip(found, exact, strict=True)]
