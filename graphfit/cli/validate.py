@@ -27,6 +27,9 @@ def command(
     pin: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="As it was given to `fix`.")
     ] = None,
+    int32_inputs: Annotated[bool, typer.Option("--int32-inputs", help="As for `fix`.")] = False,
+    input_layout: Annotated[str | None, typer.Option(metavar="nhwc|nchw", help="As for `fix`.")] = None,
+    output_layout: Annotated[str | None, typer.Option(metavar="nhwc|nchw", help="As for `fix`.")] = None,
     tokens: Tokens = None,
     device: DeviceUrl = None,
     delegate: Delegate = None,
@@ -66,6 +69,9 @@ def command(
         frames=frames,
         tail=tail,
         pin=parse_options(pin, "--pin"),
+        int32_inputs=int32_inputs,
+        input_layout=input_layout,
+        output_layout=output_layout,
         tokens=tokens,
         device=device,
         delegate=delegate,

@@ -15,7 +15,7 @@ from graphfit.errors import InputError
 from graphfit.files import StrPath
 from graphfit.fixing.chain import Chain
 from graphfit.fixing.files import Destination, fix_file
-from graphfit.fixing.interface.layout import PERMUTATION
+from graphfit.fixing.interface.layout import layout_named
 from graphfit.fixing.parts import Division, fix_in_parts
 from graphfit.fixing.request import DEFAULT_MAX_ERROR, DEFAULT_PROVE_SECONDS, Interface, Proving, Request
 from graphfit.fixing.result import FixResult, Verdicts
@@ -95,7 +95,7 @@ def fix(
         raise InputError("--prove-time and --device need --prove")
     if in_place and (output is not None or file.path is None):
         raise InputError("--in-place needs a model file, and no other output")
-    layouts = _layout(input_layout, "--input-layout"), _layout(output_layout, "--output-layout")
+    layouts = layout_named(input_layout, "--input-layout"), layout_named(output_layout, "--output-layout")
     # A hook runs in place on every commit, and must not change what the application feeds.
     is_held_back = in_place and not preprocessing and bool(job.preprocessing)
     built_in = None if is_held_back else preprocessing or job.preprocessing or None
@@ -164,9 +164,3 @@ def _against(baseline: Baseline, verdicts: Verdicts, is_moved: bool) -> Verdicts
             after, baseline.record_for((after if is_moved else before).model, after.target)
         ),
     )
-
-
-def _layout(layout: str | None, flag: str) -> str | None:
-    if layout is not None and layout.lower() not in PERMUTATION:
-        raise InputError(f"{flag} is nhwc or nchw, not '{layout}'")
-    return layout and layout.lower()

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from graphfit.decoding.prompt import Tokens, read_tokens
 from graphfit.errors import InputError
 from graphfit.files import StrPath
-from graphfit.fixing.interface.pin import pin_inputs
+from graphfit.fixing.interface.layout import layout_named
+from graphfit.fixing.interface.requested import change_tensors
+from graphfit.fixing.request import Interface
 from graphfit.formats import ModelSource, name_of
 from graphfit.formats.inputs import concerning
 from graphfit.preprocessing.feeds import DataSource
@@ -41,6 +44,9 @@ def validate(
     frames: FrameSettings | None = None,
     tail: "ModelSource | None" = None,
     pin: Mapping[str, Any] | None = None,
+    int32_inputs: bool = False,
+    input_layout: str | None = None,
+    output_layout: str | None = None,
     tokens: Tokens = None,
     device: str | None = None,
     delegate: str | None = None,
@@ -60,7 +66,7 @@ def validate(
     """Compare the models' outputs, and prove where `fixed` really runs.
 
     They must agree up to rounding, unless `fixed` is a quantised form of `original`, `approximate` is
-    set or a threshold is given. `tail` and `pin` repeat what `fix` split off and pinned. With `data`,
+    set or a threshold is given. `tail` to `output_layout` repeat what `fix` was asked. With `data`,
     the model is also scored at its `task`, or by `metric(expected, actual)`, which must reach `min_score`.
     """
     check_timeout(timeout)
@@ -75,6 +81,8 @@ def validate(
     request = Request(
         target, where, delegate, options, strict, run, frames.samples if frames else None, timeout
     )
+    layouts = layout_named(input_layout, "--input-layout"), layout_named(output_layout, "--output-layout")
+    asked = Interface(None, pin or {}, int32_inputs, *layouts)
     ids = read_tokens(tokens)
     with ExitStack() as stack:
         olds, news = models_on_disk(original, stack), models_on_disk(fixed, stack)
@@ -87,8 +95,8 @@ def validate(
             own = concerning(sizes, old.graph.inputs) if member else sizes
             found = None if second or pin else decoder_pair(old, news[member], own, ids, data, stack)
             pair, samples = found or (make_pair(old, news[member], own, second), data)
-            if pin:
-                _pin_original(pair, pin, own)
+            if asked != Interface():
+                _change_original(pair, asked, own)
             lossy = is_gated or pair.was_quantized
             choose_feeds(pair, samples, frames, lossy)
             pair.task = None if data is None else TaskChoice(task, metric, min_score)
@@ -96,11 +104,15 @@ def validate(
     return results[0] if "" in olds else ValidateResult.of_bundle(results)
 
 
-def _pin_original(pair: Pair, pins: Mapping[str, Any], shapes: ShapeArguments) -> None:
+def _change_original(pair: Pair, asked: Interface, shapes: ShapeArguments) -> None:
     frozen = {
         tensor.name: tensor.dims
         for tensor in pair.original.graph.inputs
         if tensor.name in pair.original.frozen and tensor.is_static
     }
     pair.pinned = reshaped(pair.original, {**shapes, **frozen})
-    pair.restore = [change.original_feed for change in pin_inputs(Editor(pair.pinned), pins)]
+    # Built-in preprocessing states its own layout.
+    wanted = replace(asked, input_layout=None) if pair.has_new_preprocessing else asked
+    changes = change_tensors(Editor(pair.pinned), wanted)
+    pair.restore = [change.original_feed for change in reversed(changes)]
+    pair.restore_outputs = [change.original_outputs for change in reversed(changes)]

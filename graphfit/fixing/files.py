@@ -129,7 +129,7 @@ def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:
     for cause in result.blockers:
         if cause.fix and not cause.flag and not outcome.withheld:
             withdrawn.add(cause.fix)
-            cause = replace(cause, fix=None, advice=f"{cause.fix} applies, but was left out or gains nothing")
+            cause = replace(cause, fix=None, advice=_why_not_applied(cause.fix, outcome))
         elif not cause.fix and (skips := outcome.skips.get(cause.nodes[0])):
             rule, reason = next(iter(skips.items()))
             cause = replace(
@@ -140,6 +140,15 @@ def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:
         replace(finding, fix=None) if finding.fix in withdrawn else finding for finding in result.findings
     ]
     return replace(result, blockers=tuple(causes), findings=tuple(findings))
+
+
+def _why_not_applied(rule: str, outcome: Outcome) -> str:
+    if any(entry.rule == rule for entry in outcome.left_out):
+        return f"change the layer in the source model: {rule} would cure it, but did not pass the check"
+    return (
+        f"leave it, or remove the other causes first: {rule} cures it, but by the estimate the whole model "
+        "would be no faster"
+    )
 
 
 def _bundled(

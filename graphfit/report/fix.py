@@ -9,13 +9,19 @@ from graphfit.linting.result import LintResult
 from graphfit.report import lint, phrases
 from graphfit.report.terminal import Terminal, printable
 from graphfit.rewrite.rule import Kind
+from graphfit.rewrite.steps_before import FREEZE_SHAPES
 from graphfit.wording import assuming, counted
 
 MOST_NAMED = 3
+AS_IT_IS = (
+    "Before is the file as it is, with dynamic sizes; `lint` with these shapes assumes that they are set."
+)
 
 
 def render(result: FixResult, terminal: Terminal, verbose: bool = False) -> str:
     lines = list(_before_and_after(result.verdicts, terminal))
+    if any(entry.rule == FREEZE_SHAPES for entry in result.applied):
+        lines.append(terminal.labelled("", AS_IT_IS, 2))
     if result.applied:
         rows = [[printable(each.rule), f"{each.count:,}", each.kind.value] for each in result.applied]
         lines += ["", *terminal.table([["applied", "count", "kind"], *rows], 2), ""]

@@ -20,6 +20,8 @@ def render_validation(result: ValidateResult) -> str:
     blocks += _placement(result) + _outputs(result)
     if runs := [f"{where}: {each}" for where, each in result.generation.items() if not each.problem]:
         blocks += [Heading("Over many tokens"), Bullets(runs)]
+    if result.interface:
+        blocks += [Heading("The new interface"), Bullets(result.interface)]
     if result.warnings:
         blocks += [Heading("Warnings"), Bullets(result.warnings)]
     if result.versions:

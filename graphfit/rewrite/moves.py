@@ -36,6 +36,7 @@ class Step:
     node: str
     position: int  # In the journal, just after the step.
     rounds: bool = True  # Whether it computes floats anew, and so may round differently.
+    change: Change | None = None
 
 
 class Mover:
@@ -49,6 +50,7 @@ class Mover:
         # Nodes with no move, nor any near them since: how far the search looked ahead there.
         self.settled: dict[Node, int] = {}
         self.approximate = False
+        self.barred: set[str] = set()  # Rules that are not to be tried.
         self.minds_price = True  # Whether a move must save as much time as it costs.
         self.keeps_rounding = False  # Whether to change arithmetic only where that cures something.
         self.allowance = math.inf  # How many more nodes may be built, in all.
@@ -90,7 +92,7 @@ class Mover:
             for t in node.inputs
         )
         around = tuple((other.op, self.ledger.penalty(other)) for other in surroundings([node], 2))
-        return repr(node.attrs), operands, around, self.approximate
+        return repr(node.attrs), operands, around, self.approximate, bool(self.barred)
 
     def _rules_for(self, node: Node) -> list[Rule]:
         key = node.op, node.kind
@@ -141,7 +143,7 @@ class Mover:
         return best[2]
 
     def _attempt(self, rule: Rule, node: Node, is_first: bool) -> Change | None:
-        if rule.name in self.crashes or self._budget <= 0 or self.allowance <= 0:
+        if rule.name in self.crashes or rule.name in self.barred or self._budget <= 0 or self.allowance <= 0:
             return None
         try:
             outcome = attempt(rule, node, self.editor, self.ledger.accepts)
@@ -176,7 +178,7 @@ class Mover:
         except CycleError:
             return None
         journal = self.editor.journal
-        step = Step(rule, node.name, journal.position + 1, _may_round_differently(change))
+        step = Step(rule, node.name, journal.position + 1, _may_round_differently(change), change)
         journal.do(partial(self.steps.append, step), self.steps.pop)
         touched = [*change.added, *change.altered]
         return (

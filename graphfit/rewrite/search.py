@@ -55,13 +55,9 @@ class Search:
     def run(self) -> None:
         """Exact rules as far as they go, and then approximate ones, if given, on what is still refused."""
         first, cost, running = self.standing, self.ledger.total, self.ledger.running_work()
-        # Plain gains first: there is no point in curing a node that can be dropped.
-        self._round(depth=0)
-        self._settle()
-        self._reorder()
-        if self._has_approximate and self.ledger.total.penalty:
-            self.mover.approximate = True
-            self._settle()
+        self._rewrite()
+        if self._has_approximate and (rules := self._half_cures()):
+            self._try_without(rules, first)
         is_changed_anyway = self.start > 0 or bool(self.editor.model.frozen)
         # Folding that the runtime does by itself is no gain, nor is a larger model all on the CPU.
         is_same = self.standing.ranks == first.ranks and self.ledger.total.penalty >= cost.penalty
@@ -71,6 +67,42 @@ class Search:
         if is_futile and not is_changed_anyway:
             self.editor.journal.seek(self.start)
             self.standing = first
+
+    def _rewrite(self) -> None:
+        # Plain gains first: there is no point in curing a node that can be dropped.
+        self.mover.approximate = False
+        self._round(depth=0)
+        self._settle()
+        self._reorder()
+        if self._has_approximate and self.ledger.total.penalty:
+            self.mover.approximate = True
+            self._settle()
+
+    def _half_cures(self) -> set[str]:
+        """The exact rules that began a rewrite of which some node still cuts or stops the model."""
+        origin: dict[Node, Rule] = {}
+        for step in self.steps:
+            if step.change and step.rule.cures_only:
+                earlier = (origin[node] for node in step.change.removed if node in origin)
+                origin.update(dict.fromkeys(step.change.added, next(earlier, step.rule)))
+        simulations = self.standing.simulations
+        cuts = (
+            cpu.node for each in simulations for cpu in each.cpu if cpu.place == "island" or not each.loads
+        )
+        left = [origin[node] for node in cuts if node in origin]
+        return {rule.name for rule in left if rule.kind is Kind.EXACT}
+
+    def _try_without(self, rules: set[str], first: Standing) -> None:
+        """Half a cure can take apart the very pattern that an approximate rule would have cured whole."""
+        journal, reached = self.editor.journal, self.standing
+        steps = journal.take_back(self.start)
+        self.standing, self.mover.barred = first, rules
+        self.mover.settled.clear()
+        self._rewrite()
+        if self.standing.ranks == reached.ranks or not self.standing.is_no_worse_than(reached):
+            journal.seek(self.start)
+            journal.replay(steps)
+            self.standing, self.mover.barred = reached, set()
 
     def _settle(self) -> None:
         for _ in range(MOST_ROUNDS):

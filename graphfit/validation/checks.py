@@ -109,8 +109,12 @@ class Validation:
 
     def check_interface(self) -> None:
         for change in interface_changes(self.pair.pinned or self.pair.original, self.pair.fixed):
-            is_allowed = self.pair.may_change_interface or change.startswith("metadata")
-            (self.result.warnings if is_allowed else self.result.failures).append(change)
+            if change.startswith("metadata") and not self.pair.has_new_preprocessing:
+                self.result.warnings.append(change)
+            elif self.pair.may_change_interface:
+                self.result.interface.append(change)
+            else:
+                self.result.failures.append(f"{change}; if a flag of `fix` asked for that, give it here too")
 
     def check_on_cpu(self) -> None:
         pair, result = self.pair, self.result

@@ -41,9 +41,10 @@ class Pair:
     task: TaskChoice | None = None
     generator: Generator | None = None  # For a decoder.
     warnings: list[str] = field(default_factory=list)
-    #: The original without the inputs that `fix --pin` took away, and what puts them back in a feed.
+    #: The original with the interface that `fix` was asked for, and what undoes that in feeds and outputs.
     pinned: Model | None = None
     restore: list[Callable[[Values], Values]] = field(default_factory=list)
+    restore_outputs: list[Callable[[Values], Values]] = field(default_factory=list)
 
     def original_feed(self, label: str, values: Values) -> Feed:
         for add in self.restore:
@@ -55,11 +56,20 @@ class Pair:
         return is_quantized(self.fixed) and not is_quantized(self.original)
 
     @property
+    def has_new_preprocessing(self) -> bool:
+        return _has_preprocessing(self.fixed) and not _has_preprocessing(self.original)
+
+    @property
     def may_change_interface(self) -> bool:
-        built_in = _has_preprocessing(self.fixed) and not _has_preprocessing(self.original)
-        return built_in or self.was_quantized or self.tail is not None
+        return self.has_new_preprocessing or self.was_quantized or self.tail is not None
 
     def as_originals(self, outputs: Values) -> Values:
+        outputs = self._unquantized(outputs)
+        for undo in self.restore_outputs:
+            outputs = undo(outputs)
+        return outputs
+
+    def _unquantized(self, outputs: Values) -> Values:
         """Quantising a model may rename its outputs, and make them integers."""
         old, new = self.original.graph.outputs, self.fixed.graph.outputs
         if not self.was_quantized or len(old) != len(new):

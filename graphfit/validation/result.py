@@ -40,6 +40,8 @@ class ValidateResult:
     diagnosis: Diagnosis | None = None
     #: A decoder over many tokens, by where it ran: "cpu" or "target".
     generation: dict[str, Generation] = field(default_factory=dict)
+    #: The changes that built-in preprocessing, quantisation or a split explain.
+    interface: list[str] = field(default_factory=list)
 
     @staticmethod
     def of_bundle(members: list["ValidateResult"]) -> "ValidateResult":
@@ -69,6 +71,7 @@ class ValidateResult:
             "fixed": self.fixed.to_dict(),
             "versions": self.versions,
             "system": self.system,
+            "interface": self.interface,
             "failures": self.failures,
             "warnings": self.warnings,
             "error": self.error,

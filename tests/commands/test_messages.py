@@ -14,6 +14,7 @@ from graphfit.profiles import list_profiles
 from graphfit.profiles.facts import computed_facts
 from graphfit.profiles.phrasing import cases, found_case, phrase_of
 from tests.cli_support import cli, sandwich, saved, toy_target
+from tests.preprocessing.pictures import onnx_model
 from tests.support import parse
 
 
@@ -117,3 +118,42 @@ def test_a_model_with_a_latin_1_name_is_fixed(tmp_path):
     path = saved(sandwich(), tmp_path / os.fsdecode(b"d\xe9/caf\xe9.onnx"))
     result = graphfit.fix(path, toy_target(tmp_path), in_place=True)
     assert (result.verified, result.after.partitions) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    "flags", [{"input_layout": "nhwc"}, {"output_layout": "nhwc"}, {"int32_inputs": True}]
+)
+def test_validate_passes_an_interface_that_it_is_told_of(tmp_path, flags):
+    steps = "a = Conv(x, w) b = Cast<to=1>(n) y = Add(a, b)"
+    signature = "(float[1,4,6,8] x, int64[1] n) => (float[1,4,6,8] y)"
+    model = parse(f"{signature} {{ {steps} }}", {"w": np.arange(16, dtype="f").reshape(4, 4, 1, 1)})
+    fixed = graphfit.fix(model, toy_target(tmp_path), **flags).model
+    told = graphfit.validate(model, fixed, "cpu", **flags)
+    assert (told.failures, told.warnings) == ([], [])
+    assert "give it here too" in graphfit.validate(model, fixed, "cpu").failures[0]
+
+
+def test_validate_does_not_warn_of_built_in_preprocessing():
+    asked = graphfit.Preprocessing(normalize="imagenet", input_type="uint8")
+    fixed = graphfit.fix(onnx_model(), "qnn-htp", preprocessing=asked, input_layout="nhwc").model
+    result = graphfit.validate(onnx_model(), fixed, "cpu", input_layout="nhwc")
+    assert (result.passed, result.warnings) == (True, [])
+    assert "input 'x' is uint8 instead of float32" in result.interface
+
+
+def test_half_an_exact_cure_does_not_stand_in_the_way_of_a_whole_one():
+    steps = """a = Relu(x) q, s, z = DynamicQuantizeLinear(a) p = MatMulInteger(q, w, z)
+        f = Cast<to=1>(p) t = Mul(s, scale) b = Mul(f, t) y = Relu(b)"""
+    constants = {
+        "w": np.random.default_rng(0).integers(-30, 30, (32, 32), np.int8),
+        "scale": np.float32(0.01),
+    }
+    model = parse(f"(float[16,32] x) => (float[16,32] y) {{ {steps} }}", constants)
+    result = graphfit.fix(model, "coreml", approximate=True, max_error=0.2)
+    assert ([each.rule for each in result.applied], result.after.cpu) == (["drop-dynamic-quantization"], ())
+
+
+def test_fix_says_why_its_before_is_not_what_lint_shows(tmp_path):
+    path, target = saved(sandwich(batch="N"), tmp_path / "m.onnx"), toy_target(tmp_path)
+    assert "with dynamic sizes" in cli("fix", path, "-t", target, "--shape", "x=1x4x8x8", "--dry-run").out
+    assert "with dynamic sizes" not in cli("fix", saved(sandwich(), path), "-t", target, "--dry-run").out

@@ -28,6 +28,12 @@ CHANNELS_LAST_OPS = ("CONV", "POOL_2D", "RESIZE_", "DEPTH_TO_SPACE")
 FURTHEST_NODES = 64
 
 
+def layout_named(layout: str | None, flag: str) -> str | None:
+    if layout is not None and layout.lower() not in PERMUTATION:
+        raise InputError(f"{flag} is nhwc or nchw, not '{layout}'")
+    return layout and layout.lower()
+
+
 def change_input_layout(editor: Editor, layout: str) -> Iterator[InterfaceChange]:
     graph, perm, back = editor.model.graph, PERMUTATION[layout], np.argsort(PERMUTATION[layout]).tolist()
     for old in _to_change(editor, graph.inputs, layout, "--input-layout"):

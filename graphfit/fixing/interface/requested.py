@@ -8,7 +8,7 @@ from graphfit.fixing.interface.boundary import InterfaceChange
 from graphfit.fixing.interface.int32_inputs import take_int32_inputs
 from graphfit.fixing.interface.layout import change_input_layout, change_output_layout
 from graphfit.fixing.interface.pin import pin_inputs
-from graphfit.fixing.request import Request
+from graphfit.fixing.request import Interface, Request
 from graphfit.graph import Node
 from graphfit.rewrite.editor import Editor
 from graphfit.simulate import LivePlan, outline
@@ -34,11 +34,17 @@ def change_interface(editor: Editor, request: Request) -> NewInterface:
 
         built = build_in_preprocessing(editor, wanted.preprocessing, wanted.input_layout, accepts)
         result = NewInterface(built.changes, built.warnings, built.sidecars.write)
-    result.changes += pin_inputs(editor, wanted.pins)
-    if wanted.int32_inputs:
-        result.changes += take_int32_inputs(editor)
-    if wanted.input_layout:
-        result.changes += change_input_layout(editor, wanted.input_layout)
-    if wanted.output_layout:
-        result.changes += change_output_layout(editor, wanted.output_layout)
+    result.changes += change_tensors(editor, wanted)
     return result
+
+
+def change_tensors(editor: Editor, wanted: Interface) -> list[InterfaceChange]:
+    """The changes that the model does not record, and that `validate` must therefore be told of."""
+    changes = list(pin_inputs(editor, wanted.pins))
+    if wanted.int32_inputs:
+        changes += take_int32_inputs(editor)
+    if wanted.input_layout:
+        changes += change_input_layout(editor, wanted.input_layout)
+    if wanted.output_layout:
+        changes += change_output_layout(editor, wanted.output_layout)
+    return changes
