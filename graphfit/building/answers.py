@@ -13,6 +13,8 @@ MARGIN = 4
 #: As shares of a part's peak: the least that is allowed, and what is where nothing could be measured.
 LEAST_ERROR, UNMEASURED_ERROR = 0.01, 0.05
 LEAST_STEPS = 2
+#: Below this, float16 keeps no significant digit.
+NEGLIGIBLE = 2e-4
 #: The share of an index output's values that near ties may change.
 CHANGED_INDICES = 0.02
 
@@ -27,6 +29,12 @@ def stored_answers(
         name = f"{key}{index}"
         stored |= {name: want, f"{name}_tolerance": tolerance, f"{name}_outliers": np.array(outliers)}
     return stored
+
+
+def is_telling(answer: Array) -> bool:
+    """False if a dead accelerator, which returns one value throughout, would pass."""
+    values = answer.astype(np.float64).ravel()
+    return bool(np.any(np.abs(values - (values[:1] if values.size > 1 else 0)) > NEGLIGIBLE))
 
 
 def _allowance(tensor: Tensor, want: Array, got: Array | None) -> tuple[Array, float]:
@@ -44,8 +52,7 @@ def _allowance(tensor: Tensor, want: Array, got: Array | None) -> tuple[Array, f
             tolerance, MARGIN * _peaks(real - dequantized(got, tensor.quantization), tensor)
         )
     step = tensor.quantization.scales[0] if tensor.quantization else 0
-    # Below this, float16 keeps no significant digit.
-    return np.maximum(tolerance, max(LEAST_STEPS * step * 1.01, 2e-4)).astype(np.float32), 0.0
+    return np.maximum(tolerance, max(LEAST_STEPS * step * 1.01, NEGLIGIBLE)).astype(np.float32), 0.0
 
 
 def _peaks(values: Array, tensor: Tensor) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphfit import __version__
-from graphfit.building.answers import stored_answers
+from graphfit.building.answers import is_telling, stored_answers
 from graphfit.building.assembly import assemble
 from graphfit.building.folder import MANIFEST
 from graphfit.building.interface import Picture, describe_sides
@@ -29,6 +29,8 @@ from graphfit.runtimes.targets import Runtime, emulator_of, version_warnings
 from graphfit.runtimes.waiting import working_on
 from graphfit.validation import Feed, Reference
 from graphfit.validation.prediction import predict
+from graphfit.validation.proof import placement_failure
+from graphfit.validation.randomness import depends_on_chance
 from graphfit.validation.reference import Baseline
 from graphfit.validation.sources import path_of
 from graphfit.validation.target_run import placement_dict
@@ -77,6 +79,10 @@ class Builder:
         assert result.placement is not None
         if not result.placement.loads:
             result.failures.append(f"it does not load on the target: {result.placement.error}")
+        elif not result.placement.partitions:
+            result.failures.append(
+                f"{placement_failure(result.placement, predicted, False)}; run `graphfit fix`"
+            )
         elif not allow_cpu:
             result.failures += misfits(model, self.profile, result.placement, predicted)
         if result.passed:
@@ -113,7 +119,8 @@ class Builder:
         )
         if self.picture and self.picture.is_compiled_in:
             options |= {key: json.dumps(values) for key, values in self.picture.scaling.items()}
-        feeds = [self._compiled_feed(feed.values) for feed, _ in usable] if toolchain.runs else []
+        is_measurable = toolchain.runs and not depends_on_chance(self.model)
+        feeds = [self._compiled_feed(feed.values) for feed, _ in usable] if is_measurable else []
         with working_on(f"Compiling {self.model.name} with {toolchain.name}"):
             run = toolchain.run(path_of(self.model), feeds, options=options)
         self.versions, result.emulator = toolchain.versions, emulator_of(toolchain)
@@ -121,7 +128,9 @@ class Builder:
         result.warnings += version_warnings(self.profile, toolchain)
         if not feeds or not run.placement.loads:
             return None
-        comparison = reference.compare(Baseline(*zip(*usable, strict=True)), run.trials)
+        comparison = reference.compare(
+            Baseline([feed for feed, _ in usable], [want for _, want in usable]), run.trials
+        )
         failures, warnings = wrong_outputs(self.model, comparison, real_data)
         result.errors = comparison.outputs
         result.failures += failures
@@ -139,8 +148,15 @@ class Builder:
         stored: dict[str, Any] = {f"input{index}": array for index, array in enumerate(inputs)}
         outputs = _arrays(model, expected)
         stored |= stored_answers(
-            "output", model.graph.outputs, outputs, measured and _arrays(model, measured)
+            "output", model.graph.outputs, outputs, _arrays(model, measured) if measured else None
         )
+        if depends_on_chance(model):
+            self.result.warnings.append(
+                "the model draws random numbers, so only its outputs' shapes are checked"
+            )
+            stored |= {key: np.array(np.inf) for key in stored if key.endswith("_tolerance")}
+        elif not any(map(is_telling, outputs)):
+            self.result.warnings.append("the stored answers hardly vary, so --check says little; give --data")
         tail = None
         if self.tail:
             tail = {"model": f"tail/model.{model.format}", **describe_sides(self.tail)}

@@ -21,6 +21,7 @@ from graphfit.preprocessing.fitting import fit
 from graphfit.preprocessing.frames import picture
 from graphfit.runtimes import is_installed
 from graphfit.runtimes.tflite_verdicts import operators
+from graphfit.targets.webgpu.adapters import DRIVER
 from tests.cli_support import cli
 from tests.runtimes.models import convolutions, save, tflite_convolutions
 
@@ -129,6 +130,34 @@ def test_a_model_that_does_not_fit_is_refused_unless_allowed(tmp_path):
     folder, manifest = built(island(), "xnnpack", tmp_path, "--allow-cpu")
     assert [node["op"] for node in manifest["placement"]["cpu"]] == ["LOG_SOFTMAX"]
     assert run_script(folder, "--check").returncode == 0
+
+
+def test_a_model_that_the_accelerator_takes_nothing_of_is_never_built(tmp_path):
+    result = graphfit.build(tflite_convolutions(None), "imx95", tmp_path / "bundle", allow_cpu=True)
+    assert "took nothing" in result.failures[0] and not os.listdir(tmp_path)
+
+
+def test_answers_that_a_dead_accelerator_would_give_are_pointed_out(tmp_path):
+    result = graphfit.build(tflite_convolutions(None, gain=0), "xnnpack", tmp_path / "bundle")
+    assert any("--check says little" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("model", "adapter"),
+    [(convolutions("Relu"), "ort-webgpu"), (tflite_convolutions("TANH"), "litert-webgpu")],
+    ids=["onnx", "tflite"],
+)
+def test_a_webgpu_bundle_runs_where_there_is_a_driver(tmp_path, monkeypatch, model, adapter):
+    folder, manifest = built(model, "webgpu", tmp_path, adapter=adapter)
+    if manifest["error"] is None:
+        pytest.skip("there is no Vulkan driver")
+    _, variables = DRIVER.launch(DRIVER.locate())
+    for name, value in {**variables, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}.items():
+        monkeypatch.setenv(name.replace("GRAPHFIT_PRELOAD", "LD_PRELOAD"), value)
+    done = run_script(folder, "--check")
+    assert done.returncode == 0, done.stderr
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(tmp_path / "absent.json"))
+    assert run_script(folder, "--check").returncode
 
 
 def test_the_script_applies_the_contract_to_a_picture(tmp_path):

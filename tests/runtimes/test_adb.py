@@ -137,7 +137,7 @@ def test_a_snapdragon_is_asked_for_its_chip_and_runs_in_a_burst(phone, model, fo
     result = graphfit.bench(model, "qnn-htp", device=PHONE, runs=2, baseline=False)
     (measured,) = result.results
     assert (result.passed, measured.placement.partitions, measured.emulator) == (True, 2, None)
-    assert any("chip is SM8550, and the prediction is for SM8650" in each for each in result.warnings)
+    assert any("for another: give --target sm8550" in each for each in result.warnings)
     call = " ".join(calls(phone, "onnxruntime_perf_test")[0])
     assert "htp_performance_mode|burst" in call and "htp_arch" not in call
     assert ("--plugin_ep_libs" in call, "-e qnn" in call) == (form.endswith(".so"), not form.endswith(".so"))

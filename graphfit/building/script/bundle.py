@@ -23,7 +23,7 @@ class NotAcceleratedError(RuntimeError):
 
 def require_placement(manifest: dict[str, Any], partitions: int, on_cpu: int) -> None:
     expected = manifest["placement"]
-    if expected["partitions"] and (not partitions or on_cpu > len(expected["cpu"])):
+    if not partitions or on_cpu > len(expected["cpu"]):
         raise NotAcceleratedError(
             f"it runs {partitions} partitions and leaves {on_cpu} nodes on the CPU; "
             f"expected were {expected['partitions']} and {len(expected['cpu'])}"

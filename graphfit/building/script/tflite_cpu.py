@@ -14,12 +14,16 @@ def litert() -> Any:
 
 
 def interpreter_runner(interpreter: Any) -> Any:
+    interpreter.allocate_tensors()
+
     def run(inputs: list[Any]) -> list[Any]:
-        details = interpreter.get_input_details()
+        details, is_resized = interpreter.get_input_details(), False
         for position, detail in enumerate(details):
             if tuple(detail["shape"]) != inputs[position].shape:
                 interpreter.resize_tensor_input(detail["index"], inputs[position].shape)
-        interpreter.allocate_tensors()
+                is_resized = True
+        if is_resized:
+            interpreter.allocate_tensors()
         for position, detail in enumerate(details):
             interpreter.set_tensor(detail["index"], inputs[position])
         interpreter.invoke()

@@ -3,33 +3,29 @@
 import re
 from collections.abc import Mapping
 
-#: The chip's `soc_model`, as in LiteRT's soc_table.h, and its Hexagon version.
-CHIPS = {
-    "SM7325": (35, 68),
-    "SM8350": (30, 68),
-    "QCM6490": (93, 68),
-    "QCS6490": (93, 68),
-    "SM8450": (36, 69),
-    "SM8475": (42, 69),
-    "SM7675": (70, 73),
-    "SM8550": (43, 73),
-    "QCS8550": (66, 73),
-    "SM8635": (68, 73),
-    "SM8650": (57, 75),
-    "SM8750": (69, 79),
-    "SM8850": (87, 81),
-}
+from graphfit.profiles.loader import load_profile, target_names
+from graphfit.runtimes.adapters import find_adapter
+from graphfit.runtimes.targets import options_of
 
 
 def chip_of(system: Mapping[str, str]) -> str | None:
     """Android gives "SM8650", and Linux that or "qcom,sm8650"."""
-    found = re.search(r"(?i)\b(?:SM|QC[MS]|SA|SC)\d{4}", system.get("chip", ""))
+    found = re.search(r"(?i)\b(?:SM|QC[MS]|SA|SC)\d{4}(?:XP)?", system.get("chip", ""))
     return found[0].upper() if found else None
 
 
+def settings_of(chip: str | None) -> dict[str, str]:
+    """Its `soc_model` and `htp_arch`, if it has a profile."""
+    if chip is None or chip.casefold() not in target_names("onnx"):
+        return {}
+    toolchain = load_profile(chip.casefold(), "onnx").toolchain
+    return {**find_adapter(toolchain.adapter).defaults, **options_of(toolchain)} if toolchain else {}
+
+
 def other_chip(options: Mapping[str, str], system: Mapping[str, str]) -> list[str]:
-    chip, assumed = chip_of(system), options.get("soc_model", "")
-    if chip is None or assumed.upper() == chip or (chip in CHIPS and assumed == str(CHIPS[chip][0])):
+    chip = chip_of(system)
+    own = settings_of(chip)
+    if chip is None or options.get("soc_model", "").upper() in (chip, own.get("soc_model")):
         return []
-    name = next((name for name, (number, _) in CHIPS.items() if str(number) == assumed), assumed)
-    return [f"the device's chip is {chip}, and the prediction is for {name}; try --target {chip.casefold()}"]
+    way = f"give --target {chip.casefold()}" if own else "it has no profile, so support may differ"
+    return [f"the device's chip is {chip}, and the prediction is for another: {way}"]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from graphfit.runtimes import MissingToolchainError
 from graphfit.runtimes.android import AndroidToolchain
-from graphfit.targets.qualcomm.chips import CHIPS, chip_of
+from graphfit.targets.qualcomm.chips import chip_of, settings_of
 from graphfit.targets.qualcomm.worker import for_real_chip
 
 PLUGIN, DELEGATE = "libonnxruntime_providers_qnn.so", "libQnnTFLiteDelegate.so"
@@ -22,7 +22,7 @@ class Snapdragon(AndroidToolchain):
     def require(self, *others: str) -> str:
         """Raise unless the HTP's libraries are there, and `others`. Returns the folder of the DSP's own."""
         chip = chip_of(self.system)
-        version = CHIPS[chip][1] if chip in CHIPS else "*"
+        version = settings_of(chip).get("htp_arch", "*")
         skel = f"libQnnHtpV{version}Skel.so"
         needed = (
             *others,
