@@ -82,8 +82,6 @@ def lint(
 def _feeds(model: Model, data: StrPath | None, frames: FrameSettings | None) -> list[dict[str, Any]]:
     if data is None:
         return []
-    if model.format != "onnx":
-        raise InputError(f"{model.name}: lint reads --data only for ONNX models")
     from graphfit.preprocessing.feeds import load_data
 
     return load_data(model, data, frames).feeds

@@ -66,7 +66,6 @@ class Pipeline:
         self._keeps_rounding = False
         self._assumed_by_spelling: tuple[Assumption, ...] = ()
         self._arithmetic = Arithmetic.of(request.profiles, cache(self._survey_samples))
-        self._emulates = self._arithmetic.is_half and given.format == "onnx"
 
     def run(self, meanwhile: Callable[[], object]) -> Outcome:
         """`meanwhile` is called whenever there is only a child process to wait for."""
@@ -83,7 +82,7 @@ class Pipeline:
         return self._outcome
 
     def _survey_samples(self) -> Seen:
-        samples = self._verifier.original_samples() if self._emulates else []
+        samples = self._verifier.original_samples() if self._arithmetic.is_half else []
         return self._emulator.survey(self._given, samples)[1] if samples else {}
 
     def _draft(self, model: Model, converted: bool = False) -> Draft:
@@ -168,7 +167,7 @@ class Pipeline:
         return True
 
     def _target_check(self, begun: TargetCheck | None, has_reference: bool) -> TargetCheck | None:
-        if not (self._emulates and has_reference):
+        if not (self._arithmetic.is_half and has_reference):
             return None
         return begun or TargetCheck(self._request, self._verifier, self._emulator)
 

@@ -78,7 +78,7 @@ def _candidates(hazard: Hazard, tensors: dict[str, Tensor], seen: Seen) -> Itera
     result, tensor = tensors.get(hazard.step.output.name), tensors.get(hazard.tensor)
     at_step = result.producer if result else None
     if hazard.kind in ("index", "domain"):
-        yield hazard.cure, at_step
+        yield hazard.cure or "", at_step
         return
     if tensor is not None and not tensor.is_constant:
         yield SCALING, _first_to_overflow(tensor.producer, seen)

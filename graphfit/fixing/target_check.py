@@ -18,6 +18,7 @@ from graphfit.simulate.hazards import Hazard, half_steps, hazards_on
 from graphfit.validation.emulation import GOOD_DB, RIGHT_DB, Emulator, closeness_db, ranks_values
 from graphfit.validation.feeds import RANGES, trial_count
 from graphfit.validation.metrics import BEST_SQNR_DB, leaves
+from graphfit.validation.randomness import depends_on_chance
 from graphfit.validation.target_run import NEGLIGIBLE_ERROR
 
 #: On made-up inputs, which meet more thresholds by chance.
@@ -67,6 +68,9 @@ class TargetCheck:
         cases, trials = verifier.cases(), trial_count(verifier.original)
         if trials < len(RANGES) and not self.has_data:
             cases = cases[: trials - 1]  # The heaviest models get one.
+        has_state = any(map(verifier.original.dialect.has_side_effects, verifier.original.walk()))
+        if not self.has_data and (has_state or depends_on_chance(verifier.original)):
+            cases = cases[:1]  # The later ones depend on all those before them.
         sizes = {case: 0 if self.has_data else _size_of(case) for case in cases}
         self.usual = [case for case in cases if sizes[case] <= USUAL_INPUT]
         self.moderate = [case for case in cases if sizes[case] <= MODERATE_INPUT]
@@ -114,7 +118,7 @@ class TargetCheck:
 
     def score(self, model: Model, is_exact: bool, cases: Sequence[Case]) -> Score:
         """`model` is as it was read. An approximation is held against itself in float32."""
-        outlines = [each for p in self._profiles if any(half_steps(each := outline(model, p)))]
+        outlines = [each for p in self._profiles if _has_half_floats(each := outline(model, p))]
         score, feeds = Score(model, outlines), [case.feed for case in cases]
         if not outlines or not cases:
             return score
@@ -140,6 +144,8 @@ class TargetCheck:
         """Why the model is wrong on the target. Noise proves that only along with a tensor that overflows."""
         assert self.latest is not None
         score, hazards = self.latest, self.hazards
+        for node, refusal in (each for placed in score.outlines for each in placed.miscomputed):
+            return f"at {node.name}, {refusal.message}"
         found = [score.decibels[case] for case in self.usual if case in score.decibels]
         if not found or (min if self.has_data else max)(found) >= RIGHT_DB:
             return None
@@ -158,6 +164,10 @@ class TargetCheck:
         if ranks_values(self.latest.model):
             return "in float16 near ties are ranked differently; `validate --data` shows if that matters"
         return "in float16 the outputs are far off on some made-up inputs; give --data to judge on real ones"
+
+
+def _has_half_floats(placed: Outline) -> bool:
+    return any(output.is_float for step in half_steps(placed) for output in step.outputs)
 
 
 def _size_of(case: Case) -> float:

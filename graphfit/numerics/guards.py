@@ -17,7 +17,7 @@ ROUNDINGS = frozenset({"Ceil", "Floor", "Mod", "Round"})
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 # Whole numbers and masks come through these as round numbers, which can meet a threshold exactly.
 PLAIN = MOVES | MEANS | {"Abs", "Add", "Cast", "Clip", "Concat", "Div", "Max", "MaxPool", "Min", "Mul", "Neg"}
-PLAIN |= {"Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Relu", "Resize", "Sub", "Sum", "Where"}
+PLAIN |= {"CAST", "Pad", "ReduceMax", "ReduceMin", "ReduceSum", "Relu", "Resize", "Sub", "Sum", "Where"}
 # These make a large error of a small one near 0.
 MAGNIFIERS = frozenset({"Log", "Reciprocal", "ReduceLogSum"})
 SAME_KIND = {"Sub": "Add", "Sum": "Add", "Gemm": "MatMul"}
@@ -112,7 +112,7 @@ def _readers_through(tensor: Tensor, passed: frozenset[str]) -> Iterator[tuple[T
 
 def _steps_after(tensor: Tensor) -> Iterator[Node]:
     for _, reader in _readers_through(tensor, PLAIN):
-        truncates = reader.kind == "Cast" and reader.output.type_name.startswith(("int", "uint"))
+        truncates = reader.kind in ("Cast", "CAST") and reader.output.type_name.startswith(("int", "uint"))
         if truncates or reader.kind in ROUNDINGS or reader.kind in COMPARISONS:
             yield reader
 

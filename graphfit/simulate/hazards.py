@@ -33,8 +33,10 @@ class Hazard:
     is_certain: bool = True  # False if the values are possible, and were not seen.
 
     @property
-    def cure(self) -> str:
+    def cure(self) -> str | None:
         """The rule that is made for it."""
+        if self.step.graph.dialect.format != "onnx":
+            return None
         if self.kind == "index":
             return "index-in-integers"
         if self.kind == "domain":
@@ -57,7 +59,7 @@ def half_steps(outline: Outline) -> Iterator[Node]:
 def hazards_on(outline: Outline, seen: Seen) -> Iterator[Hazard]:
     """In running order. With nothing seen, only what the graph itself shows."""
     ranges, arithmetic = Ranges(seen), outline.profile.arithmetic
-    for step in half_steps(outline) if outline.model.format == "onnx" else ():
+    for step in half_steps(outline):
         if seen:
             yield from _beyond_float16(step, ranges, seen)
         if step.op == "Cast" and (hazard := _lost_index(step, ranges)):
@@ -68,7 +70,7 @@ def hazards_on(outline: Outline, seen: Seen) -> Iterator[Hazard]:
 
 
 def _beyond_float16(step: Node, ranges: Ranges, seen: Seen) -> Iterator[Hazard]:
-    factors = step.inputs[:2] if step.op in SCALED_BY_CONSTANTS else []
+    factors = step.inputs[:2] if step.kind in SCALED_BY_CONSTANTS else []
     factors = [each for each in factors if each.is_static and each.size <= LARGEST_READ]
     for tensor in (*operands_of(step), *step.outputs):
         if tensor.name not in seen and not (tensor.is_constant and tensor in factors):

@@ -50,10 +50,9 @@ def diagnose(
     placed = outline(model, profile)
     for node, refusal in placed.miscomputed[:1]:
         return Diagnosis("known fault", node.name, node.op_type, f"{refusal.message}; `fix` may cure it")
-    if model.format != "onnx":
-        return None
     is_foretold, found = _in_float16(placed, feeds)
-    if found and found.kind == "range":
+    # A delegate's tensors cannot be read.
+    if (found and found.kind == "range") or model.format != "onnx":
         return found
     partings = (
         first_parting((model, source, feed), (model, source, feed), False, toolchain) for feed in feeds
@@ -83,7 +82,7 @@ def _in_float16(placed: Outline, feeds: Sequence[Values]) -> tuple[bool, Diagnos
     hazards = [each for each in hazards_on(placed, seen) if each.is_certain and is_wrong]
     for hazard in sorted(hazards, key=lambda each: each.kind == "underflow")[:1]:
         node = (placed.nodes_of(hazard.step) or [hazard.step])[0]
-        cause = f"{hazard}; `fix --data` may cure it with {hazard.cure}"
+        cause = str(hazard) + (f"; `fix --data` may cure it with {hazard.cure}" if hazard.cure else "")
         return True, Diagnosis(
             "rounding" if hazard.kind == "underflow" else "range", node.name, node.op_type, cause
         )

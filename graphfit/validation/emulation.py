@@ -4,9 +4,10 @@ It needs no vendor's SDK. It foretells what range and rounding do to a model, an
 records; it knows nothing else of the vendor's kernels.
 """
 
+import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -22,6 +23,7 @@ from graphfit.runtimes import CPU_ADAPTERS, Toolchain
 from graphfit.runtimes.placement import Values
 from graphfit.simulate.hazards import half_steps
 from graphfit.simulate.placement import Outline
+from graphfit.validation import tflite_twin
 from graphfit.validation.metrics import BEST_SQNR_DB, is_float, leaves, measure
 from graphfit.validation.randomness import depends_on_chance, with_seeds
 from graphfit.validation.reference import AS_WRITTEN, TRIAL_LIMIT_S
@@ -32,7 +34,8 @@ RIGHT_DB = 25.0
 GOOD_DB = 40.0
 #: An output of indices or flags of which one in a hundred differs counts as 30 dB.
 DISCRETE_ALLOWANCE_DB = 10.0
-RANKINGS = ("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK")
+RANKINGS: tuple[str, ...] = ("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK")
+RANKINGS += ("ARG_MAX", "ARG_MIN", "TOPK_V2", "WHERE", "custom.TFLite_Detection_PostProcess")
 
 
 def ranks_values(model: Model) -> bool:
@@ -41,10 +44,10 @@ def ranks_values(model: Model) -> bool:
 
 
 class Emulator:
-    """Unless it is given a runtime, use it in a `with` block. It takes ONNX models as they were read."""
+    """For models of one format, as they were read. Unless it is given a runtime, use it in a `with` block."""
 
     def __init__(self, runtime: Toolchain | None = None) -> None:
-        """`runtime` is ONNX Runtime on the CPU with its optimiser off, if one is open already."""
+        """`runtime` is the format's own on the CPU, with its optimiser off, if one is open already."""
         self._resources, self._runtime = ExitStack(), runtime
         self.error: str | None = None  # The latest reason why a model did not run.
 
@@ -57,29 +60,54 @@ class Emulator:
     def as_target(self, outline: Outline, feeds: Sequence[Values]) -> list[Values | None]:
         """The outputs for each feed, or None where the model does not run."""
         steps = {step: outline.nodes_of(step) for step in half_steps(outline)}
-        return self._run(
-            outline.model, lambda model: in_float16(model, steps, outline.profile.arithmetic), feeds
-        )
+        with _on_disk(outline.model) as model:
+            if model.format == "onnx":
+                return self._run(model, in_float16(model, steps, outline.profile.arithmetic), feeds)
+            assert model.path is not None
+            tflite_twin.round_to_float16(model, steps, outline.profile.arithmetic)
+            return self._run(model, model.dialect.write(model, model.path.with_stem("twin"))[0], feeds)
 
     def survey(self, model: Model, feeds: Sequence[Values]) -> tuple[list[Values | None], Seen]:
         """The outputs in the model's own types, and the range of each float over all the feeds."""
-        runs = self._run(model, with_ranges, feeds)
         names = [tensor.name for tensor in model.graph.outputs]
-        return [run and {name: run[name] for name in names} for run in runs], ranges_in(filter(None, runs))
+        with _on_disk(model) as saved:
+            if saved.format == "onnx":
+                runs = self._run(saved, with_ranges(saved), feeds)
+                seen = ranges_in(filter(None, runs))
+            else:
+                assert saved.path is not None
+                wanted = json.dumps([*names, *tflite_twin.computed_floats(saved)])
+                runs = self._run(saved, saved.path, feeds, {"tensors": wanted})
+                seen = tflite_twin.ranges_of(filter(None, runs))
+        return [run and {name: run[name] for name in names if name in run} for run in runs], seen
 
     def _run(
-        self, model: Model, copy: Callable[[Model], bytes], feeds: Sequence[Values]
+        self,
+        model: Model,
+        source: bytes | Path,
+        feeds: Sequence[Values],
+        options: dict[str, str] | None = None,
     ) -> list[Values | None]:
         if self._runtime is None:
-            runtime = Toolchain(CPU_ADAPTERS["onnx"], AS_WRITTEN["onnx"], timeout=TRIAL_LIMIT_S)
+            runtime = Toolchain(CPU_ADAPTERS[model.format], AS_WRITTEN[model.format], timeout=TRIAL_LIMIT_S)
             self._runtime = self._resources.enter_context(runtime)
-        if model.path is None:
-            with TemporaryDirectory() as folder:
-                return self._run(load(model.dialect.write(model, Path(folder, "model.onnx"))[0]), copy, feeds)
-        data = with_seeds(copy(model)) if depends_on_chance(model) else copy(model)
-        run = self._runtime.run(data, feeds, place=False, weights_folder=home_of(model).parent)
+        if isinstance(source, bytes) and depends_on_chance(model):
+            source = with_seeds(source)
+        run = self._runtime.run(
+            source, feeds, options=options, place=False, weights_folder=home_of(model).parent
+        )
         self.error = next((first_line(trial.error) for trial in run.trials if trial.error), self.error)
         return [trial.outputs for trial in run.trials]
+
+
+@contextmanager
+def _on_disk(model: Model) -> Iterator[Model]:
+    """An ONNX twin points into the model's file. A TFLite twin is made by editing, and so needs a copy."""
+    if model.path is not None and model.format == "onnx":
+        yield model
+        return
+    with TemporaryDirectory() as folder:
+        yield load(model.dialect.write(model, Path(folder, f"model.{model.format}"))[0])
 
 
 def closeness_db(expected: Values, actual: Values, negligible: float = 0.0) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphfit
+from graphfit.formats.tflite.builder import ModelBuilder
 from graphfit.rewrite import rule
 from graphfit.validation.emulation import closeness_db
 from tests.numerics.cases import (
@@ -174,3 +175,16 @@ def test_validate_tells_rounding_from_overflow(htp, tmp_path):
     path = saved(tmp_path, "m", original)
     result = graphfit.validate(path, path, "qnn-htp")
     assert not result.passed and (result.diagnosis.kind, result.diagnosis.op) == ("rounding", "Sub")
+
+
+def test_a_tflite_model_is_held_to_float16_too(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    build = ModelBuilder()
+    x = build.input("x", (1, 32))
+    squares = build.op("MUL", x, x)
+    original = build.to_bytes(build.op("SQRT", squares))
+    small, large = (saved(tmp_path, str(scale), {"x": normal(1, 32, scale=scale)}) for scale in (1, 1000))
+    result = graphfit.fix(original, "qnn-htp", data=small, config=False)
+    assert result.verified and 50 < result.target_db < 90
+    assert not graphfit.fix(original, "qnn-htp", data=large, config=False).verified
+    assert findings(original, data=large)["GF404"].message.startswith(f"{squares.name} reaches")

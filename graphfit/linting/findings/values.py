@@ -52,7 +52,7 @@ RISKY_INPUT = document(
 def value_findings(simulation: Simulation, feeds: Sequence[Values] = ()) -> list[Finding]:
     """With no feeds, what the graph alone shows."""
     profile = simulation.profile
-    if profile.precision != "float16" or profile.format != "onnx" or not simulation.index_of:
+    if profile.precision != "float16" or not simulation.index_of:
         return []
     if feeds:
         return list(_on_data(simulation, feeds))
