@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfit.graph import Node
 from graphfit.simulate.lowerings import Context, Lowered, between, constant, like, lowering
-from graphfit.targets.rockchip.lowerings.shuffles import split_qkv
+from graphfit.targets.rockchip.lowerings.attention import split_qkv
 
 INTEGERS = ("int32", "int64")
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphfit.graph import Graph, Node
+from graphfit.graph import Graph, Node, Tensor
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, between, like, lowering, whole_graph
 from graphfit.simulate.lowerings.ort_patterns import LAYER_NORM_PARTS, as_layer_norm, find_gelu, next_node
+from graphfit.targets.rockchip.facts import CHANNEL_GROUP
 
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
@@ -47,13 +48,15 @@ def fuse_layer_norm(mean: Node, context: Context) -> Lowered | None:
 
 
 @lowering("rknn-one-group", roots=["InstanceNormalization"], members=["Reshape"])
-def fuse_one_group(norm: Node, context: Context) -> Lowered | None:
-    """PyTorch's GroupNorm with one group, which flattens the image and restores it."""
+def fuse_group_norm(norm: Node, context: Context) -> Lowered | None:
+    """PyTorch's GroupNorm, which flattens the image and restores it, if a group's channels come in eights."""
     flatten, restore = norm.inputs[0].made_by("Reshape"), next_node(norm, "Reshape")
     if not (flatten and restore and flatten.output.only_consumer) or context.support.refusals(norm):
         return None
     image = flatten.inputs[0]
-    if norm.output.dims[:2] != (1, 1) or image.dims != restore.output.dims:
+    batch, groups = norm.output.dims[:2]
+    is_aligned = groups == 1 or (image.rank > 2 and image.dim(1) % (groups * CHANNEL_GROUP) == 0)
+    if batch != 1 or not is_aligned or image.dims != restore.output.dims:
         return None
     fused = like(norm, "GroupNormalization", [image], restore.outputs)
     return Lowered([norm, flatten, restore], [fused], refusals=[])
@@ -76,6 +79,27 @@ def unflatten_rows(gemm: Node, context: Context) -> Lowered | None:
     return Lowered([gemm, restore], into, shared=[flatten], refusals=[])
 
 
+def _layer_input(result: Tensor) -> Tensor | None:
+    """What the dense layer that makes `result` reads, past the scales and shifts that are folded into it."""
+    has_layer = False
+    while result.only_consumer and (step := result.made_by("Add", "BatchNormalization", "Gemm", "MatMul")):
+        fed, is_layer = [t for t in step.inputs if t and not t.is_constant], step.op in ("Gemm", "MatMul")
+        if len(fed) != 1 or (is_layer and (has_layer or fed[0] is not step.inputs[0])):
+            break
+        result, has_layer = fed[0], has_layer or is_layer
+    return result if has_layer else None
+
+
+@lowering("rknn-added-layers", roots=["Add"])
+def added_layers(add: Node, context: Context) -> Lowered | None:
+    """As the two heads of a distilled classifier are."""
+    first, second = map(_layer_input, add.inputs)
+    if first is None or first is not second:
+        return None
+    note = f"{context.profile.name} fails on the sum of two dense layers that read one tensor, with TypeError"
+    return Lowered([add], [like(add)], refusals=[context.refusal(add, note, fails=True)])
+
+
 @lowering("rknn-glu", roots=["Split"], members=["Sigmoid", "Mul"], reach=2)
 def fuse_glu(split: Node, context: Context) -> Lowered | None:
     """The first half, gated by the second."""
@@ -87,18 +111,6 @@ def fuse_glu(split: Node, context: Context) -> Lowered | None:
         return None
     fused = like(split, "GLU", split.inputs[:1], product.outputs, {"axis": split.arg("axis", 0)})
     return Lowered([split, gate, product], [fused], refusals=[])
-
-
-@lowering("rknn-attention", roots=["Softmax"])
-def fuse_attention(softmax: Node, context: Context) -> Lowered | None:
-    """Between two products it is part of one layer, with no limit on the tokens, if the chip has it."""
-    scores = softmax.inputs[0]
-    while step := scores.made_by("Add", "Div", "Mul"):
-        scores = step.inputs[0]
-    is_part = scores.made_by("MatMul") and next_node(softmax, "MatMul") and scores.rank <= 4
-    if not is_part or any(each.kind != "limit" for each in context.support.refusals(softmax)):
-        return None
-    return Lowered([softmax], [like(softmax)], refusals=[])
 
 
 @lowering("rknn-one-pixel", roots=["Resize"])

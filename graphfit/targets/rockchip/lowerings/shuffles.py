@@ -8,9 +8,10 @@ from graphfit.graph import Node
 from graphfit.graph.axes import permutation
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 from graphfit.simulate.lowerings.ort_patterns import next_node
+from graphfit.targets.rockchip.lowerings.attention import HEADS_OF_QKV
 
 # Orders of axes that it has layers for.
-CHANNEL_SHUFFLE, HEADS_OF_QKV = (0, 2, 1, 3, 4), (2, 0, 3, 1, 4)
+CHANNEL_SHUFFLE = (0, 2, 1, 3, 4)
 PIXEL_SHUFFLE, PIXEL_UNSHUFFLE = (0, 1, 4, 2, 5, 3), (0, 1, 3, 5, 2, 4)
 
 
@@ -63,10 +64,13 @@ def merge_shuffle(transpose: Node, context: Context) -> Lowered | None:
     return Lowered([transpose], [like(transpose)], refusals=[context.refusal(transpose, note)] * is_left)
 
 
-@lowering("rknn-qkv", roots=["Gather"])
-def split_qkv(gather: Node, context: Context) -> Lowered | None:
-    """`qkv[0]`, `qkv[1]` and `qkv[2]` become a Split on four axes."""
-    heads, index = gather.inputs[0].made_by("Transpose"), gather.inputs[1]
-    if not heads or tuple(permutation(heads)) != HEADS_OF_QKV or not index.is_constant or index.rank:
+@lowering("rknn-two-transposes", roots=["Reshape"])
+def merge_transposes(reshape: Node, context: Context) -> Lowered | None:
+    """With only a Reshape between them they become one, as where MobileViT cuts an image into patches."""
+    first, second = reshape.inputs[0].made_by("Transpose"), next_node(reshape, "Transpose")
+    if not (first and second and first.output.only_consumer and first.inputs[0].made_by("Reshape")):
         return None
-    return Lowered([gather], [like(gather)], refusals=[])
+    if not next_node(second, "Reshape") or first.output.rank != 4 or second.output.rank != 4:
+        return None
+    merged = like(second, "Shuffle", first.inputs, second.outputs)
+    return Lowered([second, reshape, first], [merged], refusals=[])
