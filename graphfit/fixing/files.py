@@ -12,7 +12,7 @@ from typing import Any
 from graphfit.errors import InputError
 from graphfit.files import check_destination
 from graphfit.fixing.draft import Applied
-from graphfit.fixing.generation_check import refuse_idle_tokens, with_generation
+from graphfit.fixing.generation_check import generator_for, with_generation, with_steps_as_data
 from graphfit.fixing.pipeline import Outcome, Pipeline
 from graphfit.fixing.proof import Proof
 from graphfit.fixing.request import Request
@@ -59,9 +59,10 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
         verdicts: list[Verdicts] = []
         for index, (source, model) in enumerate(models):
             request = make_request(model)
-            refuse_idle_tokens(model, request)
             place = folder / f"member{index}.tflite" if file.is_bundle else path
             given = source if isinstance(source, bytes) else file.path or file.contents()
+            generator = generator_for(given, model, request)
+            request = with_steps_as_data(request, generator, folder / ".steps")
             name = str(output or file.name) + model.name.removeprefix(file.name)
             outcome, found = _fix_model(given, model, request, place, reserved, partial(_lint, job, picture))
             verdicts += [replace(each, after=replace(each.after, model=name)) for each in found]
@@ -69,7 +70,7 @@ def fix_file(job: Job, make_request: MakeRequest, destination: Destination, pict
         files = _bundled(job, models, outcomes, path) if file.is_bundle else outcomes[0].files
         sizes = [sum(each.stat().st_size for each in paths) for paths in (inputs, files)]
         result = _summary(outcomes, verdicts, sizes[0] or len(file.contents()), sizes[1])
-        result = with_generation(result, given, model, request, outcome.model)
+        result = with_generation(result, generator, request, outcome.model)
         is_withdrawn = result.withheld and result.generation is not None
         if destination.dry_run or is_withdrawn or (destination.in_place and not result.applied):
             return result

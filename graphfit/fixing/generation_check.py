@@ -13,7 +13,7 @@ from graphfit.formats import load
 from graphfit.graph import Model
 from graphfit.graph.survey import is_quantized
 from graphfit.rewrite.rule import Kind
-from graphfit.validation.generation import FEWEST_ANSWERS, Generator
+from graphfit.validation.generation import FEWEST_ANSWERS, RECORDED_STEPS, Generator
 
 
 def generation_limits(
@@ -24,23 +24,33 @@ def generation_limits(
     return request.max_error * is_approximate, FEWEST_ANSWERS if is_quantized(original) else None
 
 
-def refuse_idle_tokens(model: Model, request: Request) -> None:
-    if request.tokens and recognise(model) is None:
-        raise InputError(f"{model.name}: --tokens is for a decoder with a cache of past keys and values")
+def generator_for(source: Path | bytes, given: Model, request: Request) -> Generator | None:
+    """None unless the model is a decoder that keeps its interface."""
+    decoder = recognise(given)
+    if decoder is None and request.tokens:
+        raise InputError(f"{given.name}: --tokens is for a decoder with a cache of past keys and values")
+    keeps_interface = replace(request.interface, int32_inputs=False) == Interface()
+    if not (decoder and request.checks_generation and keeps_interface):
+        return None
+    original = load(source, request.shapes, given.name)
+    return Generator(original, source, decoder, [original], request.tokens, request.data)
+
+
+def with_steps_as_data(request: Request, generator: Generator | None, folder: Path) -> Request:
+    """Noise in a cache and a mask shows nothing of the values that the target will meet."""
+    if generator is None or request.data is not None or not generator.original.frozen:
+        return request
+    return replace(request, data=generator.record(generator.original, folder, RECORDED_STEPS))
 
 
 def with_generation(
-    result: FixResult, source: Path | bytes, given: Model, request: Request, fixed: Model | None
+    result: FixResult, generator: Generator | None, request: Request, fixed: Model | None
 ) -> FixResult:
     """If the check fails, the result is withheld."""
-    keeps_interface = replace(request.interface, int32_inputs=False) == Interface()
-    if not (fixed and result.verified and request.checks_generation and keeps_interface):
+    if not (generator and fixed and result.verified):
         return result
-    if (decoder := recognise(given)) is None:
-        return result
-    original = load(source, request.shapes, given.name)
-    generation = Generator(original, source, decoder, [fixed], request.tokens, request.data).compare([fixed])
+    generation = generator.compare([fixed])
     result = replace(result, generation=generation)
-    if fault := generation.fault(*generation_limits(given, request, result.applied)):
+    if fault := generation.fault(*generation_limits(generator.original, request, result.applied)):
         return result.withdrawn(fault)
     return replace(result, notes=(*result.notes, generation.problem)) if generation.problem else result

@@ -92,11 +92,12 @@ def test_an_export_for_one_token_gets_no_prefill_model(tmp_path):
     assert "remove it first" in converted(decoder(layers=1), tmp_path, prefill=0).notes[-1]
 
 
-@pytest.mark.parametrize("make", [decoder, genai])
-def test_frozen_sizes_are_checked_over_many_tokens_too(make):
-    sizes = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 7}
+@pytest.mark.parametrize(("make", "count", "past"), [(decoder, 1, 7), (genai, 1, 7), (genai, 4, 0)])
+def test_frozen_sizes_are_checked_over_many_tokens_too(make, count, past):
+    sizes = {"batch_size": 1, "sequence_length": count, "past_sequence_length": past}
     result = graphfit.fix(make(), "qnn-htp", dims=sizes, tokens=PROMPT)
     assert (result.after.partitions, result.after.cpu, result.verified) == (1, (), True)
+    assert (result.notes, result.left_out) == ((), ())
     assert (result.generation.same_answers, result.generation.has_real_tokens) == (len(PROMPT) + 16, True)
 
 
@@ -136,3 +137,8 @@ def test_mistakes(tmp_path, make, flags, message):
     run = cli("fix", saved(make(), tmp_path / "m.onnx"), "-t", "qnn-htp", "-o", tmp_path / "o.onnx", *flags)
     assert (run.code, [path.name for path in tmp_path.iterdir()]) == (2, ["m.onnx"])
     assert message in run.err
+
+
+def test_lint_names_the_flag():
+    findings = graphfit.lint(decoder(layers=1), "qnn-htp").results[0].findings
+    assert any(each.code == "GF203" and "--static-cache" in each.message for each in findings)

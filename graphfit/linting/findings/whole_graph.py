@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphfit.decoding.decoder import recognise
 from graphfit.formats.named_sizes import how_to_size
 from graphfit.linting.finding import Detected, detector
 from graphfit.profiles import Support, load_profile
@@ -45,7 +46,8 @@ def dynamic_input(simulation: Simulation) -> Detected:
     nodes = [node for each in simulation.blockers if each.refusal.is_dynamic_shape for node in each.nodes]
     if inputs and nodes:
         blocked = f"{simulation.profile.name} refuses {counted(len(nodes), 'node')}"
-        yield f"dynamic input shapes: {blocked}; set the sizes with {how_to_size(inputs)}", nodes
+        cache = ", or convert its cache with `fix --static-cache LENGTH`" * bool(recognise(simulation.model))
+        yield f"dynamic input shapes: {blocked}; set the sizes with {how_to_size(inputs)}{cache}", nodes
 
 
 @detector("GF204", "error")
