@@ -25,7 +25,7 @@ from graphfit.runtimes import CPU_ADAPTERS, MissingToolchainError, Toolchain
 from graphfit.runtimes.adapters import find_adapter
 from graphfit.runtimes.devices import LOCAL
 from graphfit.runtimes.placement import Values
-from graphfit.runtimes.targets import Runtime, emulator_of, version_warnings
+from graphfit.runtimes.targets import Runtime, emulator_of, options_of, version_warnings
 from graphfit.runtimes.waiting import working_on
 from graphfit.validation import Feed, Reference
 from graphfit.validation.prediction import predict
@@ -168,6 +168,12 @@ class Builder:
         (folder / "run.py").chmod((folder / "run.py").stat().st_mode | 0o111)
         self.result.manifest = self._manifest(tail, measured is not None)
 
+    def _chip(self) -> str | None:
+        """By its name, unless an option chose another than the profile's."""
+        key, declared = self.packager.chip_option, self.profile.toolchain
+        is_own = declared is not None and self.runtime.options.get(key) == options_of(declared).get(key)
+        return (self.profile.chip if is_own else None) or self.options.get(key)
+
     def _manifest(self, tail: dict[str, Any] | None, is_measured: bool) -> dict[str, Any]:
         result, options = self.result, self.options
         assert result.placement is not None
@@ -177,7 +183,7 @@ class Builder:
             "schema": MANIFEST_VERSION,
             "graphfit": __version__,
             "target": self.profile.name,
-            "chip": options.get(self.packager.chip_option),
+            "chip": self._chip(),
             "toolchain": {"adapter": self.runtime.adapter, "versions": self.versions, "options": options},
             "needs": self.packager.needs,
             "model": self.model_file,

@@ -18,6 +18,7 @@ DELEGATED = re.compile(r"(\w+) delegate: (\d+) nodes delegated out of (\d+) node
 PLUGIN = re.compile(
     r"subgraph<0>, selected (\d+) ops, from a total of (\d+) ops\. resulted in (\d+) partitions"
 )
+STARTED = re.compile(r"Initializing \w+-based API from graph")
 NOT_APPLIED = re.compile(r"Failed to apply (\w+) delegate")
 FAILED = (
     r"(?:Failed to (?:apply|load) (?:\w+ )?delegate|Attempting to use a delegate that only supports static"
@@ -112,11 +113,11 @@ def _gpu(text: str, evidence: Evidence) -> bool:
         if evidence.partitions is None:
             evidence.partitions = min(1, evidence.accelerator_count)
             evidence.notes = ["the partitions are not logged; this delegate keeps one unless told otherwise"]
-    elif "Initializing WebGPU-based API from graph" in text and evidence.partitions is None:
+    elif STARTED.search(text) and evidence.partitions is None:
         evidence.partitions, evidence.cpu, evidence.cpu_count = 1, [], 0  # It would have listed any refusal.
     if kernels := re.search(r"Created (\d+) GPU delegate kernels", text):
         evidence.partitions, evidence.notes = int(kernels[1]), []
-    return bool(split or kernels or "Initializing WebGPU-based" in text)
+    return bool(split or kernels or STARTED.search(text))
 
 
 def _counted(text: str, evidence: Evidence) -> bool:

@@ -196,7 +196,6 @@ class Validation:
         pair, result, strict, run = self.pair, self.result, request.strict, request.run
         result.versions, result.system = toolchain.versions, toolchain.system
         result.emulator = emulator_of(toolchain)
-        result.warnings += version_warnings(profile, toolchain)
         result.warnings += build_warnings(pair.fixed, toolchain.options, toolchain.versions)
         baseline, own = self._target_samples(request)
         where = result.emulator or toolchain.name
@@ -211,6 +210,8 @@ class Validation:
                 strict,
             )
         result.fixed = replace(result.fixed, real=real, comparison=comparison)
+        # A board may tell its driver only once a model has loaded.
+        result.warnings += version_warnings(profile, toolchain)
         self._judge_placement(toolchain.name in CPU_ADAPTERS.values(), strict)
         with working_on(f"{pair.original.name} on {where}"):
             feeds = [feed.values for feed in baseline.feeds]

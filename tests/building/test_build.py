@@ -90,7 +90,7 @@ def test_large_boxes_do_not_hide_wrong_scores_from_the_check(tmp_path):
 def test_a_qnn_bundle_is_a_context_that_runs_only_on_the_htp(tmp_path):
     folder, manifest = built(convolutions("Relu"), "qnn-htp", tmp_path, adapter="ort-qnn")
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["EPContext"]
-    assert manifest["chip"] == "57" and manifest["toolchain"]["versions"]["qnn"]
+    assert manifest["chip"] == "SM8650" and manifest["toolchain"]["versions"]["qnn"]
     assert 0 < manifest["error"]["outputs"][0]["relative"] < 0.01
     done = run_script(folder, "--check")
     assert done.returncode == 0 and "emulated" in done.stderr, done.stderr
