@@ -23,6 +23,7 @@ MARK = "graphfit.twin/"
 LOW, HIGH = f"{MARK}low/", f"{MARK}high/"
 # Of numbers that float16 holds, these give such numbers.
 ROUND_NOTHING = MOVES | {"Abs", "Concat", "Max", "MaxPool", "Min", "Neg", "ReduceMax", "Relu", "Where"}
+NEARLY_INFINITE = 3e38
 TYPES = {"float16": TensorProto.FLOAT16, "float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE}
 
 
@@ -49,7 +50,10 @@ def in_float16(model: Model, steps: Mapping[Node, Iterable[Node]], arithmetic: F
         for index, name in enumerate(node.input):
             if name in read and name in copy.types and name not in copy.plain_weights:
                 if name not in rounded:
-                    rounded[name] = copy.rounded(copy.as_float32(name), name, arithmetic)
+                    values = copy.as_float32(name)
+                    if arithmetic.fill and name not in copy.computed:
+                        values = copy.filled(values, arithmetic.fill)
+                    rounded[name] = copy.rounded(values, name, arithmetic)
                 node.input[index] = rounded[name]
         written = {tensor.name for tensor in step.outputs} & copy.types.keys()
         results = [(index, name) for index, name in enumerate(node.output) if name in written]
@@ -111,7 +115,7 @@ class _Copy:
         tensors = [*graph.inputs, *(each for node in graph.nodes for each in (*node.inputs, *node.outputs))]
         floats = [tensor for tensor in dict.fromkeys(tensors) if tensor and tensor.is_float]
         self.types = {tensor.name: TYPES[tensor.type_name] for tensor in floats}
-        self.computed = [tensor.name for tensor in floats if not tensor.is_constant]
+        self.computed = dict.fromkeys(tensor.name for tensor in floats if not tensor.is_constant)
         self.plain_weights = {tensor.name for tensor in floats if _is_plain_weight(tensor)}
         # A file need not list its nodes in running order, and a rounded copy is made at its first reader.
         place = {node.output.name: index for index, node in enumerate(graph.nodes) if node.outputs}
@@ -151,6 +155,12 @@ class _Copy:
         result = self.add("Cast", half, to=self.types[like], into=into)
         self.types[result] = self.types[like]
         return result
+
+    def filled(self, values: str, fill: float) -> str:
+        for test, sign in (("Less", -1), ("Greater", 1)) if self._opset >= 9 else ():
+            beyond = self.add(test, values, self.number(sign * NEARLY_INFINITE))
+            values = self.add("Where", beyond, self.number(sign * fill), values)
+        return values
 
     def with_faults(self, result: str, node: NodeProto, step: Node, arithmetic: FloatArithmetic) -> str:
         """The node's result, but what the device gives where an input is beyond what it gets right."""

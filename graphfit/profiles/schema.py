@@ -150,6 +150,7 @@ class FloatArithmetic(Table):
     """How a device whose `precision` is float16 computes."""
 
     overflow: Literal["infinity", "saturates"] = "infinity"
+    fill: float | None = None  # What the compiler puts, with their sign, for constants beyond 3e38.
     domains: list[Domain] = []
     evidence: Evidence | None = None
 
