@@ -35,7 +35,7 @@ def render_quantize(result: QuantizeResult) -> str:
     lines += [
         f"{each.severity} {each.code}: {each.message}"
         for each in result.findings
-        if each.severity != "note" and not _is_of_edges(each)
+        if each.severity != "note" and not _is_meant(each, result)
     ]
     if not result.passed and result.loads:
         lines.append(
@@ -45,8 +45,10 @@ def render_quantize(result: QuantizeResult) -> str:
     return "\n".join(lines)
 
 
-def _is_of_edges(finding: Finding) -> bool:
-    """Converting a float input or output on the CPU is what runtimes do by choice."""
+def _is_meant(finding: Finding, result: QuantizeResult) -> bool:
+    """Conversions between raised layers and others, and of a float input or output on the CPU."""
+    if finding.code in ("GF608", "GF609"):
+        return bool(result.recipe and result.recipe.raised)
     return finding.code in ("GF102", "GF103") and all(
         name.endswith("uantizeLinear") for name in finding.nodes
     )

@@ -173,7 +173,9 @@ class Outline:
 
     def _precision(self, steps: list[Node], float_type: str | None) -> str:
         types = {
-            (float_type or tensor.type_name) if tensor.is_float else tensor.type_name
+            ("int8" if tensor.quantization else float_type or tensor.type_name)
+            if tensor.is_float
+            else tensor.type_name
             for step in steps
             if step.kind not in ("QuantizeLinear", "DequantizeLinear") or len(steps) == 1
             for tensor in step.outputs[:1]

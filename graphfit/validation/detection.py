@@ -28,6 +28,10 @@ class Detector(Tallied):
     is_list: bool = False
     name, figure, least = "detector", "F1 of the detections", 0.90
 
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.boxes, self.scores
+
     def tally(self, sample: Sample) -> Array:
         want, got = self._read(sample.want), self._read(sample.got)
         recalled, confirmed = self._found(want, got), self._found(got, want)

@@ -47,9 +47,11 @@ class Thresholds:
         return None
 
     def _missed(self, output: OutputError, max_error: float | None) -> str:
+        is_default = (self.cosine, self.sqnr_db) == (DEFAULT_COSINE, DEFAULT_SQNR_DB)
+        cosine, sqnr_db = (is_default and output.overall) or (output.cosine, output.sqnr_db)
         checks = (
-            ("cosine", output.cosine, self.cosine, ""),
-            ("SQNR", output.sqnr_db, self.sqnr_db, " dB"),
+            ("cosine", cosine, self.cosine, ""),
+            ("SQNR", sqnr_db, self.sqnr_db, " dB"),
             ("top-1 agreement", output.top1, self.top1, ""),
         )
         missed = [

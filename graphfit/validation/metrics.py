@@ -29,9 +29,14 @@ class OutputError:
     mismatch: str | None = None
     #: For an output that is a concatenation, the same for each of its parts, over all trials at once.
     parts: tuple["OutputError", ...] = ()
+    #: The cosine and SQNR of all trials at once. Only where a task's figure answers for single samples.
+    overall: tuple[float, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"parts": [part.to_dict() for part in self.parts]}
+        return asdict(self) | {
+            "parts": [part.to_dict() for part in self.parts],
+            "overall": self.overall and list(self.overall),
+        }
 
 
 def is_float(array: Array) -> bool:

@@ -11,7 +11,7 @@ from graphfit.runtimes.placement import Values
 from graphfit.validation.metrics import OutputError, measure
 from graphfit.validation.parts import parts_of
 from graphfit.validation.recognition import Recognizer
-from graphfit.validation.tasks import Metric, OwnMetric, Sample, Score, Task
+from graphfit.validation.tasks import ENOUGH_SAMPLES, Metric, OwnMetric, Sample, Score, Task
 
 HAVE_NO_TOP_ANSWER = ("detector", "embedding")
 
@@ -54,7 +54,12 @@ class Rubric:
         names = dict.fromkeys(name for sample in samples for name in sample.want)
         errors = tuple(self._output(name, [each for each in samples if name in each.want]) for name in names)
         is_comparable = errors and not any(error.mismatch for error in errors)
-        return errors, self.task.score(samples) if self.task and is_comparable else None
+        score = self.task.score(samples) if self.task and is_comparable else None
+        if self.task and score and score.samples >= ENOUGH_SAMPLES:
+            errors = tuple(
+                _with_overall(each, samples) if each.name in self.task.reads else each for each in errors
+            )
+        return errors, score
 
     def distances(self, samples: Sequence[Sample]) -> tuple[float, float]:
         """Two measures that grow smoothly with the errors: of what the task reads, and of all outputs."""
@@ -78,3 +83,12 @@ class Rubric:
             if want.any():
                 found.append(replace(measure(part, [(want, got)]), top1=None))
         return replace(error, parts=tuple(found))
+
+
+def _with_overall(error: OutputError, samples: Sequence[Sample]) -> OutputError:
+    """One close call may halve a probability, with no fault in the model."""
+    overall = measure(
+        error.name,
+        [([each.want[error.name] for each in samples], [each.got[error.name] for each in samples])],
+    )
+    return replace(error, overall=(overall.cosine, overall.sqnr_db))

@@ -47,6 +47,11 @@ class Task(ABC):
     figure: str
     least: float
 
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The outputs that the figure answers for."""
+        return (self.output,) if hasattr(self, "output") else ()
+
     @abstractmethod
     def score(self, samples: Sequence[Sample]) -> Score | None:
         """None if the samples hold nothing to score."""

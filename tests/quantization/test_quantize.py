@@ -105,3 +105,14 @@ def test_a_quantised_model_is_refused(tmp_path, data):
     model = conv_group(np.random.default_rng(0), "uint8", "int8")
     with pytest.raises(graphfit.InputError, match="already quantised"):
         graphfit.quantize(model, "qnn-htp", data, tmp_path / "q.onnx")
+
+
+def test_a_tflite_model_is_raised_to_int16_for_ethos_u(tmp_path, data):
+    try:
+        result = graphfit.quantize(
+            tflite_model(), "ethos-u55", data, tmp_path / "q.tflite", frames=IMAGENET, min_cosine=1
+        )
+    except MissingToolchainError as error:
+        pytest.skip(str(error))
+    assert (result.scheme.wide, result.narrow_mac_share, result.partitions, result.cpu) == ("int16", 0, 1, ())
+    assert load(tmp_path / "q.tflite").graph.outputs[0].type_name == "int16"

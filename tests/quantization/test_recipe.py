@@ -206,3 +206,14 @@ def test_a_bad_recipe_is_named(tmp_path, change, message):
     )
     with pytest.raises(graphfit.InputError, match=message):
         read_recipe(tmp_path / "r.json")
+
+
+def test_rockchip_keeps_unlike_ranges_apart_in_float16(tmp_path):
+    result = graphfit.quantize(DETECTOR, "rk3588", PICTURES, tmp_path / "q.onnx")
+    assert (result.passed, result.partitions, result.cpu, result.scheme.wide) == (True, 1, (), "float")
+    assert "join" in result.recipe.raised
+    assert graphfit.lint(tmp_path / "q.onnx", "rk3588").results[0].subgraphs[0].precision == "float16+int8"
+
+
+def test_rockchip_does_not_load_16_bit_integers(detector):
+    assert not graphfit.lint(detector[0] / "q.onnx", "rk3588").results[0].loads

@@ -135,3 +135,11 @@ def test_a_small_class_counts_as_much_as_the_background():
     want[:, 0], want[0, 1, 0] = 1, 2
     _, score = measured(ending_in("Softmax", want.shape), [want], [np.minimum(want, [[[1]], [[0]]])])
     assert score.value == pytest.approx((31 / 32 + 0) / 2)
+
+
+def test_one_close_call_fails_only_a_cosine_that_was_asked_for():
+    wants = [np.float32([[0.99, 0.01]])] * 31 + [np.float32([[0.55, 0.45]])]
+    errors, score = measured(ending_in("Softmax", (1, 2)), wants, [*wants[:31], np.float32([[0.75, 0.25]])])
+    assert errors[0].cosine < 0.97
+    assert Thresholds().shortfalls(errors, score) == []
+    assert "cosine" in Thresholds(cosine=0.97).shortfalls(errors, score)[0]

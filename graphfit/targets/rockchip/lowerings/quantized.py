@@ -1,0 +1,61 @@
+"""Rockchip's importer reads QDQ nodes as notes on a float graph, as seen in RKNN-Toolkit2 2.5.0.
+
+A layer with notes on both sides runs in int8, and any other in float16; the NPU converts between them.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from graphfit.graph import Array, Graph, Node, Tensor, Unknown
+from graphfit.graph.quantized import DEQUANTIZE, QUANTIZE, along_axis, parameters
+from graphfit.simulate.lowerings import Context, Lowered, like, lowering, whole_graph
+from graphfit.simulate.lowerings.qdq import quantization_of
+from graphfit.simulate.plan import Plan
+
+STORED_TYPES = ("int8", "uint8", "int32")
+
+
+@whole_graph("rknn-int8")
+def note_scales(plan: Plan, graph: Graph) -> None:
+    for step in graph.nodes:
+        if step.op in QUANTIZE and not step.output.is_output:
+            with suppress(Unknown):
+                step.inputs[0].quantization = quantization_of(step)
+
+
+@lowering("rknn-qdq", roots=DEQUANTIZE, members=QUANTIZE)
+def read_as_note(dequantize: Node, context: Context) -> Lowered | None:
+    stored = dequantize.inputs[0]
+    if dequantize.op != "DequantizeLinear" or stored.type_name not in STORED_TYPES:
+        note = (
+            f"{context.profile.name} reads only the standard's 8-bit QDQ nodes; leave wider layers in float"
+        )
+        return Lowered(
+            [dequantize], [like(dequantize)], refusals=[context.refusal(dequantize, note, fails=True)]
+        )
+    if stored.is_constant:
+        return Lowered([dequantize], forward=[_weights(dequantize)])
+    quantize = stored.made_by(*QUANTIZE)
+    if quantize is None:
+        return None
+    source = quantize.inputs[0]
+    return Lowered(
+        [dequantize], forward=[_weights(dequantize) if source.is_constant else source], shared=[quantize]
+    )
+
+
+def _weights(dequantize: Node) -> Tensor:
+    stored, linear = dequantize.inputs[0], parameters(dequantize)
+
+    def real() -> Array:
+        if quantize := stored.made_by(*QUANTIZE):
+            return quantize.inputs[0].array()
+        scale, zero_point = (along_axis(each, dequantize) for each in (linear.scale, linear.zero_point))
+        return np.asarray((stored.array().astype(scale.dtype) - zero_point) * scale, scale.dtype)
+
+    tensor = Tensor(
+        dequantize.output.name, dequantize.graph, dequantize.output.dtype, dequantize.output.shape
+    )
+    tensor.is_constant, tensor.load = True, real
+    return tensor
