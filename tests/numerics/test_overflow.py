@@ -188,3 +188,11 @@ def test_a_tflite_model_is_held_to_float16_too(tmp_path):
     assert result.verified and 50 < result.target_db < 90
     assert not graphfit.fix(original, "qnn-htp", data=large, config=False).verified
     assert findings(original, data=large)["GF404"].message.startswith(f"{squares.name} reaches")
+
+
+@pytest.mark.parametrize(("fill", "survives"), [(float(np.finfo(F32).min), True), (-1e9, False)])
+def test_rockchip_overflows_to_infinity_but_for_the_largest_constants(cpu, fill, survives):
+    body = "r = Relu(x) m = Mul(r, fill) s = Add(x, m) y = Sigmoid(s)"
+    original = model("(float[1,4,8,8] x) => (float[1,4,8,8] y)", body, fill=fill)
+    feed = {"x": np.round(normal(1, 4, 8, 8))}
+    assert (decibels(cpu, original, original, feed, "rk3588") > 40) == survives
