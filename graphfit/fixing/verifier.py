@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -45,6 +45,7 @@ class Verifier:
         self._references = ExitStack()
         self._waiter = self._references.enter_context(ThreadPoolExecutor(1))
         self.meanwhile: Callable[[], object] = lambda: None  # Work to do while a candidate runs.
+        self._telling: dict[Reference, int] = {}
         self.warnings: list[str] = []
         self.candidate: Model | None = None  # The last one checked, as read back from its file.
         self.original, self._changes = frozen, []
@@ -78,26 +79,38 @@ class Verifier:
     def check(
         self, files: Sequence[Path], tail: Path | None = None, exact: bool = True, reads_back: bool = True
     ) -> Comparison:
-        """`files` are all that was written, the model first. Without `reads_back`, only values are judged.
+        """`files` are all that was written, the model first.
 
         Made-up inputs reach more corners and so judge an exact result, with the user's samples. An
         approximation is measured on the samples alone if there are any, since noise exaggerates its error.
+        Without `reads_back`, it only looks for a difference in values that an earlier check found.
         """
         if self._may_retry:
             _ = self.problem
         suites = [self._made_up] if exact or self._samples is None else []
         suites += [self._samples] if self._samples else []
-        convert = self.original_outputs
         runs = [
-            self._waiter.submit(
-                each.reference.check, files[0], tail=tail, feeds=each.feeds, convert_outputs=convert
-            )
-            for each in suites
+            self._waiter.submit(self._compare, each, files[0], tail, exact, not reads_back) for each in suites
         ]
         fault = self._read_back(files, is_whole=tail is None) if reads_back else None
         self.meanwhile()
         comparison = min((run.result() for run in runs), key=lambda each: WORST_FIRST.index(each.status))
         return Comparison("broken", fault) if fault and comparison.status != "broken" else comparison
+
+    def _compare(
+        self, suite: Suite, path: Path, tail: Path | None, exact: bool, is_brief: bool
+    ) -> Comparison:
+        """The feeds that showed an earlier draft to be wrong go first, where others would follow them."""
+        reference, convert = suite.reference, self.original_outputs
+        check = partial(reference.check, path, tail=tail, feeds=suite.feeds, convert_outputs=convert)
+        if exact and (first := self._telling.get(reference)) and first < len(reference.baseline.feeds):
+            comparison = check(first=first)
+            if is_brief or not comparison.same:
+                return comparison
+        comparison = check()
+        if exact and comparison.telling:
+            self._telling[reference] = comparison.telling
+        return comparison
 
     def _read_back(self, files: Sequence[Path], is_whole: bool) -> str | None:
         try:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
+KEPT_ELEMENTS = 64  # A stored constant up to this size is read once.
 PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4_e2m1fn": 4}
 
 
@@ -148,7 +149,10 @@ class Tensor:
         if self.value is not None:
             return self.value
         if self.load is not None:
-            return self.load()
+            value = self.load()
+            if value.size <= KEPT_ELEMENTS:
+                self.value = value
+            return value
         self._compute()
         return cast("Array", self.value)
 

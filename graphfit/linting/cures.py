@@ -16,12 +16,13 @@ from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover
 from graphfit.rewrite.rule import Kind, Rule
-from graphfit.rewrite.standing import FREE_BYTES, GAIN_FOR_GROWTH, is_much_growth
+from graphfit.rewrite.standing import FREE_BYTES, GAIN_FOR_GROWTH, NOISE, benefit_of_doubt, is_much_growth
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
 from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Blocker
 from graphfit.simulate.crossings import size_of
-from graphfit.simulate.live import Price
+from graphfit.simulate.latency import crossing_ms
+from graphfit.simulate.live import PICOSECONDS, Price
 from graphfit.simulate.window import surroundings
 from graphfit.wording import in_bytes
 
@@ -90,10 +91,16 @@ class _CureFinder:
 
     def _drawback(self, cure: _Cure, blocker: Blocker) -> str | None:
         """Why `fix` would not make the cure, if all the blocker's nodes are like the one that was tried."""
-        if cure.added_time > Price():
+        simulation, count = self._simulation, len(blocker.nodes)
+        # The search credits each node with a round trip. Nodes that run side by side share one.
+        saved = min(count, max(len(simulation.groups) - 1, 0))
+        unearned = (count - saved - benefit_of_doubt(saved)) * 2 * crossing_ms(simulation.profile.cost, 0)
+        added_ms = count * cure.added_time.picoseconds / PICOSECONDS + unearned
+        is_timed = bool(simulation.groups) and not cure.added_time.unbounded
+        if cure.added_time > Price() or (is_timed and added_ms > NOISE * simulation.latency.total_ms):
             return "by the estimate that takes longer than the crossing it saves"
-        growth, simulation = cure.added_bytes * len(blocker.nodes), self._simulation
-        if cure.added_time.unbounded or not simulation.groups or growth <= FREE_BYTES:
+        growth = cure.added_bytes * count
+        if not is_timed or growth <= FREE_BYTES:
             return None
         stored = {tensor for node in simulation.model.walk() for tensor in node.inputs if tensor.is_stored}
         gains = (each.gain.estimated_ms for each in simulation.blockers if each.gain)

@@ -114,8 +114,8 @@ class Search:
             return
         journal, start = self.editor.journal, self.editor.journal.position
         reorder(self.editor, self.standing.on_cpu)
-        after = self._simulate_if_no_worse(self.standing)
-        if after is None or after.ranks == self.standing.ranks:
+        after = self._simulate()
+        if after.ranks == self.standing.ranks or not after.is_no_worse_than(self.standing):
             journal.seek(start)
             return
         self.standing = after
@@ -131,12 +131,16 @@ class Search:
         self._sweep(self._counted(nodes, "rewriting"), depth, spreads=True)
         if journal.position == start:
             return False
-        bold = self._simulate_if_no_worse(before)
+        reached = self._simulate_unless_circular()
+        bold = reached if reached and self._is_better(reached, before) else None
         # Gains at one island can hide a new partition at another, which calls for a second, cautious try.
         if bold is None or (self.ledger.total.penalty < cost.penalty and bold.has_opened_partition(before)):
             steps = journal.take_back(start)
             self.mover.settled.clear()
-            self._sweep_cautiously(nodes, depth)
+            if bold is None and reached and reached.is_placed_no_worse_than(before):
+                self._sweep_thriftily(nodes, depth)
+            else:
+                self._sweep_cautiously(nodes, depth)
             if bold is not None and bold.is_no_worse_than(self.standing):
                 journal.seek(start)
                 journal.replay(steps)
@@ -171,45 +175,65 @@ class Search:
 
     def _sweep_cautiously(self, nodes: Sequence[Node], depth: int) -> None:
         """One group of CPU nodes at a time, keeping only what the whole model gains from."""
-        groups = _cpu_groups(nodes, self.standing.on_cpu)
+        for group in self._in_turn(_connected(nodes, self.standing.on_cpu), nodes):
+            self._keep_what_helps(group, depth)
+
+    def _sweep_thriftily(self, nodes: Sequence[Node], depth: int) -> None:
+        """All the moves together cost too much time or space. Keep the stretches that pay by themselves."""
+        for group in self._in_turn(self.standing.stretches(), nodes):
+            self._keep_if_better(group, depth, is_strict=True)
+
+    def _in_turn(self, cpu_groups: Sequence[Sequence[Node]], nodes: Sequence[Node]) -> Iterator[list[Node]]:
+        """Each group with the nodes at its rim, where a cure may be rooted; and then all the other nodes."""
+        place, on_cpu = {node: index for index, node in enumerate(nodes)}, self.standing.on_cpu
+        groups = []
+        for members in cpu_groups:
+            rim = (other for node in members for other in neighbours(node) if other not in on_cpu)
+            groups.append(sorted({node for node in (*members, *rim) if node in place}, key=place.__getitem__))
         most = max(1, self._checks_left // 2)
         merged = [[node for group in groups[index::most] for node in group] for index in range(most)]
         grouped = {node for group in groups for node in group}
         rest = [node for node in nodes if node not in grouped]
-        for group in self._counted([*filter(None, merged), rest], "trying the cures one by one"):
-            if self._checks_left > 0:
-                self._keep_what_helps(group, depth)
+        return self._counted([*filter(None, merged), rest], "trying the cures one by one")
 
     def _keep_what_helps(self, nodes: Sequence[Node], depth: int) -> None:
+        if not self._keep_if_better(nodes, depth) and len(nodes) > 1:
+            self._keep_what_helps(nodes[: len(nodes) // 2], depth)
+            self._keep_what_helps(nodes[len(nodes) // 2 :], depth)
+
+    def _keep_if_better(self, nodes: Sequence[Node], depth: int, is_strict: bool = False) -> bool:
+        """False if there were moves at these nodes, and they have been taken back."""
         start = self.editor.journal.position
-        self._sweep(nodes, depth, spreads=False)
+        if self._checks_left > 0:
+            self._sweep(nodes, depth, spreads=False)
         if self.editor.journal.position == start:
-            return
+            return True
         self._checks_left -= 1
-        if (after := self._simulate_if_no_worse(self.standing)) is not None:
+        after = self._simulate_unless_circular()
+        if after and self._is_better(after, self.standing, is_strict):
             self.standing = after
-            return
+            return True
         self.editor.journal.seek(start)
         for node in nodes:
             self.mover.settled.pop(node, None)
-        for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) if len(nodes) > 1 else ():
-            if self._checks_left > 0:
-                self._keep_what_helps(half, depth)
+        return False
 
     def _simulate(self) -> Standing:
         return Standing([simulate(self.editor.model, profile) for profile in self._profiles])
 
-    def _simulate_if_no_worse(self, other: Standing) -> Standing | None:
+    def _simulate_unless_circular(self) -> Standing | None:
         try:
-            standing = self._simulate()
+            return self._simulate()
         except CycleError:
             return None
+
+    def _is_better(self, standing: Standing, other: Standing, is_strict: bool = False) -> bool:
+        """Or as good. `standing` is that of the model as it now is."""
         is_bloated = self.ledger.has_grown_much and not standing.earns_growth(self.first)
-        return standing if standing.is_no_worse_than(other) and not is_bloated else None
+        return standing.is_no_worse_than(other, is_strict) and not is_bloated
 
 
-def _cpu_groups(nodes: Sequence[Node], on_cpu: dict[Node, None]) -> list[list[Node]]:
-    """Connected CPU nodes, with the nodes at their rim, where a cure may be rooted."""
+def _connected(nodes: Sequence[Node], on_cpu: dict[Node, None]) -> list[list[Node]]:
     import networkx as nx
 
     place = {node: index for index, node in enumerate(nodes)}
@@ -219,8 +243,4 @@ def _cpu_groups(nodes: Sequence[Node], on_cpu: dict[Node, None]) -> list[list[No
             links.add_node(place[node])
             near = (other for other in neighbours(node) if other in on_cpu and other in place)
             links.add_edges_from((place[node], place[other]) for other in near)
-    groups = []
-    for component in sorted(nx.connected_components(links), key=min):
-        rim = (other for index in component for other in neighbours(nodes[index]) if other not in on_cpu)
-        groups.append([nodes[i] for i in sorted({*component, *(place[n] for n in rim if n in place)})])
-    return groups
+    return [[nodes[index] for index in group] for group in sorted(nx.connected_components(links), key=min)]

@@ -1,14 +1,17 @@
 """How the whole model stands on its targets, and whether one state of it is as good as another."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import le
 from typing import NamedTuple
 
 from graphfit.graph import Node
 from graphfit.simulate import Simulation
 from graphfit.simulate.latency import crossing_ms
 from graphfit.simulate.live import is_beyond_price
+from graphfit.simulate.policies import feeders
 
 NO_PARTITION = 2**31
 # Where a runtime puts its own transposes moves the estimate by this share, whatever a rewrite is worth.
@@ -35,11 +38,13 @@ class Place:
     round_trip_ms: float
     beyond_price: int  # CPU nodes whose time the estimate does not know.
 
-    def is_no_worse_than(self, other: "Place") -> bool:
+    def is_no_worse_than(self, other: "Place", is_strict: bool) -> bool:
         if self.rank > other.rank or self._is_incomparable(other):
             return self.rank <= other.rank
-        # A CPU head or tail crosses no more than the model's own edge does, but it keeps the host busy.
-        slack = self.round_trip_ms if self.rank < other.rank else 0
+        if is_strict:
+            return self.ms <= other.ms
+        saved = other.rank.partitions - self.rank.partitions
+        slack = benefit_of_doubt(saved) * self.round_trip_ms if self.rank < other.rank else 0
         return self.ms <= other.ms * (1 + NOISE) + slack
 
     def earns_growth(self, first: "Place") -> bool:
@@ -76,8 +81,25 @@ class Standing:
     def partitions(self) -> list[list[Node]]:
         return [partition.nodes for each in self.simulations for partition in each.partitions]
 
-    def is_no_worse_than(self, other: "Standing") -> bool:
-        return all(map(Place.is_no_worse_than, self.places, other.places))
+    def is_no_worse_than(self, other: "Standing", is_strict: bool = False) -> bool:
+        """`is_strict` makes no allowance for the estimate's error, which would add up over many steps."""
+        pairs = zip(self.places, other.places, strict=True)
+        return all(mine.is_no_worse_than(theirs, is_strict) for mine, theirs in pairs)
+
+    def is_placed_no_worse_than(self, other: "Standing") -> bool:
+        return all(map(le, self.ranks, other.ranks))
+
+    def stretches(self) -> list[list[Node]]:
+        """The CPU nodes that run after the same partition. Only curing all of them saves a crossing."""
+        groups: dict[tuple[int, int], list[Node]] = defaultdict(list)
+        for target, simulation in enumerate(self.simulations):
+            after = dict(simulation.index_of)
+            for step in simulation.plan.walk():
+                if step not in after:
+                    after[step] = max((after.get(feeder, -1) for feeder in feeders(step)), default=-1)
+            for cpu in simulation.cpu:
+                groups[target, after.get(cpu.step, -1)].append(cpu.node)
+        return list(groups.values())
 
     def earns_growth(self, first: "Standing") -> bool:
         return any(map(Place.earns_growth, self.places, first.places))
@@ -106,6 +128,15 @@ class Standing:
     @property
     def is_all_on_cpu(self) -> bool:
         return all(rank.partitions == NO_PARTITION for rank in self.ranks)
+
+
+def benefit_of_doubt(partitions_saved: int) -> int:
+    """The round trips by which a better placement may seem slower.
+
+    A crossing may cost twice its estimate. A CPU head or tail crosses no more than the model's own edge does,
+    but it keeps the host busy, which counts as one.
+    """
+    return partitions_saved + 1
 
 
 def is_much_growth(before: int, growth: int) -> bool:

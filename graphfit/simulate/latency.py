@@ -9,7 +9,7 @@ from graphfit.graph import Node
 from graphfit.profiles.cost import Cost
 from graphfit.simulate.crossings import crossing_tensors, size_of
 from graphfit.simulate.placement import Outline
-from graphfit.simulate.work import accelerator_ms, cpu_ms, planned_work, work_of
+from graphfit.simulate.work import accelerator_ms, cpu_ms, planned_work
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,6 @@ class Latency:
     @property
     def total_ms(self) -> float:
         return self.accelerator_ms + self.cpu_ms + self.crossing_ms
-
-
-def step_ms(step: Node, macs: int | None, cost: Cost) -> tuple[float, float]:
-    """The step's time on the CPU and on the accelerator, each with what it takes to start it."""
-    work = work_of(step, macs)
-    return cpu_ms(work, cost), accelerator_ms(work, cost)
 
 
 def crossing_ms(cost: Cost, nbytes: int) -> float:

@@ -8,17 +8,18 @@ verdict for the graph as it was before the edit, and it grows until it does.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from graphfit.graph import Graph, Node, Unknown
+from graphfit.graph import Graph, Node
 from graphfit.profiles import Refusal
 from graphfit.simulate.assignment import Chooser
 from graphfit.simulate.crossings import size_of
-from graphfit.simulate.latency import crossing_ms, step_ms
+from graphfit.simulate.latency import crossing_ms
 from graphfit.simulate.placement import Outline
 from graphfit.simulate.plan import Plan
 from graphfit.simulate.window import Window, is_wide, neighbours
+from graphfit.simulate.work import accelerator_ms, as_run, cpu_ms, macs_of, work_of
 
 FAILS = 100
 PICOSECONDS = 10**9  # In a millisecond.
@@ -73,11 +74,9 @@ class LivePlan:
             return Price(verdict.penalty, 0)
         if verdict.penalty >= FAILS or not (verdict.runs or verdict.penalty):
             return Price(verdict.penalty, 0)
-        cost, macs = self.profile.cost, None
-        with suppress(Unknown):
-            macs = node.graph.dialect.macs(node)
-        on_cpu, on_accelerator = step_ms(node, macs, cost) if verdict.runs else (0.0, 0.0)
-        ms = on_accelerator if verdict.is_taken else on_cpu
+        cost, node = self.profile.cost, as_run(node)
+        time = accelerator_ms if verdict.is_taken else cpu_ms
+        ms = time(work_of(node, macs_of(node)), cost) if verdict.runs else 0.0
         for side in (node.inputs, node.outputs) if verdict.penalty else ():
             moved = sum(size_of(tensor) or 0 for tensor in side if not tensor.is_constant)
             ms += verdict.penalty * crossing_ms(cost, moved)
@@ -211,6 +210,7 @@ class LivePlan:
 
 
 def is_beyond_price(node: Node) -> bool:
+    node = as_run(node)
     return bool(node.subgraphs) or not all(t.is_static for t in (*node.inputs, *node.outputs) if t)
 
 

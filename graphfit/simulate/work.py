@@ -40,15 +40,23 @@ class Work(NamedTuple):
 
 
 def planned_work(plan: Plan, step: Node) -> Work:
-    """LiteRT runs a model with open sizes at those that its file stores."""
-    macs = plan.macs(step)
-    if plan.profile.format == "tflite" and not all(tensor.is_static for tensor in step.outputs):
-        from graphfit.simulate.lowerings.litert import as_loaded
+    sized = as_run(step)
+    return work_of(step, plan.macs(step)) if sized is step else work_of(sized, macs_of(sized))
 
-        step = as_loaded(step)
-        with suppress(Unknown):
-            macs = step.graph.dialect.macs(step)
-    return work_of(step, macs)
+
+def as_run(node: Node) -> Node:
+    """LiteRT runs a model with open sizes at those that its file stores."""
+    if node.graph.dialect.format != "tflite" or all(tensor.is_static for tensor in node.outputs):
+        return node
+    from graphfit.simulate.lowerings.litert import as_loaded
+
+    return as_loaded(node)
+
+
+def macs_of(node: Node) -> int | None:
+    with suppress(Unknown):
+        return node.graph.dialect.macs(node)
+    return None
 
 
 def work_of(step: Node, macs: int | None) -> Work:

@@ -40,6 +40,8 @@ class Comparison:
     trials: int = 0
     #: At the model's task, where the inputs are real and the task is known.
     score: Score | None = None
+    #: How many feeds were run, up to and with the first on which the outputs differ.
+    telling: int | None = None
 
     @property
     def same(self) -> bool:
@@ -207,17 +209,20 @@ class Reference:
         feeds: Sequence[Values] | None = None,
         convert_feed: Convert | None = None,
         convert_outputs: Convert | None = None,
+        first: int | None = None,
     ) -> Comparison:
         """Compare `candidate`, followed by the model or models of `tail`, with the original.
 
         Where the interface has changed, `convert_feed` turns the original's inputs into the
         candidate's, and `convert_outputs` the candidate's outputs into the original's. Or `feeds`
         gives the candidate's own inputs, one for each of the feeds that this reference was made with.
+        With `first`, only that many of the feeds are run.
         """
 
         def run(planned: Sequence[Feed]) -> Execution:
             # The feeds that the original fails on are run too: they move state and random generators.
             values = [feed.values for feed in planned] if feeds is None else list(feeds)
+            values = values[:first]
             values = [convert_feed(dict(each)) for each in values] if convert_feed else values
             return (
                 self._chain([candidate, *(tail if isinstance(tail, list) else [tail])], values)
@@ -234,7 +239,8 @@ class Reference:
         actual = early if early and baseline.feeds is self._first_plan.result() else run(baseline.feeds)
         if not actual.placement.loads:
             return Comparison("broken", f"it does not load: {first_line(actual.placement.error or '')}")
-        comparison = self.compare(baseline, actual.trials, convert_outputs)
+        part = Baseline(baseline.feeds[:first], baseline.expected[:first])
+        comparison = self.compare(part, actual.trials, convert_outputs)
         if comparison.status == "different" and not self._repeats:
             return Comparison("unverified", "the original gives different outputs on each run")
         return comparison
@@ -273,8 +279,9 @@ class Reference:
     ) -> Comparison:
         """Measure and judge the trials that some runtime gave for the baseline's feeds."""
         samples = []
-        fault = None
-        for feed, expected, trial in zip(baseline.feeds, baseline.expected, trials, strict=True):
+        fault = telling = None
+        runs = zip(baseline.feeds, baseline.expected, trials, strict=True)
+        for count, (feed, expected, trial) in enumerate(runs, 1):
             if expected is None:
                 continue
             if trial.outputs is None:
@@ -286,11 +293,11 @@ class Reference:
                 if name not in outputs:
                     return Comparison("broken", f"it has no output '{name}'")
                 if fault is None and (found := difference(want, outputs[name])):
-                    fault = f"output '{name}' {found}, with {feed.label}"
+                    fault, telling = f"output '{name}' {found}, with {feed.label}", count
             samples.append(Sample(feed.values, self._real(expected), self._real(outputs)))
         self.rubric.recognize(self._real(expected) for _, expected in self.baseline.usable())
         errors, score = self.rubric.measure(samples)
-        return Comparison("different" if fault else "same", fault, errors, len(samples), score)
+        return Comparison("different" if fault else "same", fault, errors, len(samples), score, telling)
 
     def _real(self, outputs: Values) -> Values:
         return {name: dequantized(value, self._quantization.get(name)) for name, value in outputs.items()}
