@@ -3,47 +3,39 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper, shape_inference
+from onnx import ModelProto, TensorProto, TypeProto, defs, helper, shape_inference
+
+from graphfit.formats.onnx.builder import ModelBuilder
+from graphfit.probing.choices import require
 
 MOST_ELEMENTS = 60_000
 
 
-class Unfit(Exception):
-    """The step does not suit this tensor or opset."""
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise Unfit
-
-
-class Draft:
-    def __init__(self, rng: random.Random, opset: int) -> None:
+class Draft(ModelBuilder):
+    def __init__(self, rng: random.Random, opset: int, shape: list[int]) -> None:
+        super().__init__(opset)
         self.rng = rng
-        self.opset = opset
-        self.nodes: list[NodeProto] = []
-        self.inputs: list[str] = []
         self.features: list[str] = []  # The float tensors that later steps may read.
-        self._constants: dict[str, TensorProto] = {}
         self._types: dict[str, TypeProto] = {}
+        self.feature(shape)
+
+    def feature(self, shape: list[int]) -> str:
+        """A new input."""
+        self.features.append(name := self.input(shape))
+        self._types[name] = helper.make_tensor_type_proto(TensorProto.FLOAT, shape)
+        return name
 
     def shape(self, name: str) -> list[int]:
         return [dim.dim_value for dim in self._types[name].tensor_type.shape.dim]
 
-    def input(self, shape: list[int]) -> str:
-        name = f"x{len(self.inputs)}"
-        self._types[name] = helper.make_tensor_type_proto(TensorProto.FLOAT, shape)
-        self.inputs.append(name)
-        self.features.append(name)
-        return name
-
-    def constant(self, value: ArrayLike, dtype: DTypeLike = np.float32) -> str:
-        name = f"c{len(self._types)}"
-        tensor = self._constants[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
+    def constant(self, value: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None) -> str:
+        name = super().constant(value, dtype or np.float32, f"c{len(self._types)}")
+        tensor = self.graph.initializer[-1]
         self._types[name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         return name
 
@@ -58,44 +50,32 @@ class Draft:
         bound = (3 / fan_in) ** 0.5
         return self.uniform(shape, -bound, bound)
 
-    def op(self, op: str, *inputs: str, **settings: Any) -> str:
-        return self.multi(op, 1, *inputs, **settings)[0]
-
-    def multi(self, op: str, count: int, *inputs: str, **settings: Any) -> list[str]:
-        """A setting that this opset takes as an input, such as `axes`, becomes an integer constant."""
-        require(defs.has(op, self.opset))
-        schema = defs.get_schema(op, self.opset)
-        require(not schema.deprecated)
-        moved = [formal.name for formal in schema.inputs if formal.name in settings]
-        inputs += tuple(self.ints(settings.pop(name)) for name in moved)
+    def multi(self, op: str, outputs: int | Sequence[str], /, *inputs: Any, **settings: Any) -> list[str]:
+        """`declared` is the shape of a float output that ONNX's inference cannot find."""
+        require(defs.has(op, self.opset) and not defs.get_schema(op, self.opset).deprecated)
+        schema, declared = defs.get_schema(op, self.opset), settings.pop("declared", None)
+        moved = {
+            each.name: self.ints(settings.pop(each.name)) for each in schema.inputs if each.name in settings
+        }
         require(settings.keys() <= schema.attributes.keys())
-        name = f"{op}_{len(self.nodes)}"
-        outputs = [f"{name}_out{index}" for index in range(count)]
-        node = helper.make_node(op, inputs, outputs, name, **settings)
-        types = {each: self._types[each] for each in inputs if each}
-        data = {each: self._constants[each] for each in inputs if each in self._constants}
+        results, node = super().multi(op, outputs, *inputs, **moved, **settings), self.graph.node[-1]
+        if declared:
+            self._types[results[0]] = helper.make_tensor_type_proto(TensorProto.FLOAT, declared)
+            return results
+        types = {each: self._types[each] for each in node.input if each}
+        data = {tensor.name: tensor for tensor in self.graph.initializer if tensor.name in types}
         opsets = [helper.make_opsetid("", self.opset)]
         self._types |= shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
-        self.nodes.append(node)
-        for output in outputs:
-            require(min(self.shape(output), default=0) > 0 and np.prod(self.shape(output)) <= MOST_ELEMENTS)
-        return outputs
+        require(all(0 < np.prod(self.shape(each) or [0]) <= MOST_ELEMENTS for each in results))
+        return results
 
-    def declared(self, shape: list[int], op: str, *inputs: str, **settings: Any) -> str:
-        """A node with a float output whose shape ONNX's inference cannot find."""
-        require(defs.has(op, self.opset) and not defs.get_schema(op, self.opset).deprecated)
-        name = f"{op}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [f"{name}_out0"], name, **settings))
-        self._types[f"{name}_out0"] = helper.make_tensor_type_proto(TensorProto.FLOAT, shape)
-        return f"{name}_out0"
-
-    def model(self, outputs: list[str]) -> ModelProto:
-        read = {name for node in self.nodes for name in node.input}
-        graph = helper.make_graph(
-            self.nodes,
-            "random",
-            [helper.make_value_info(name, self._types[name]) for name in self.inputs if name in read],
-            [helper.make_value_info(name, self._types[name]) for name in outputs],
-            [tensor for name, tensor in self._constants.items() if name in read],
-        )
-        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+    def finished(self) -> ModelProto:
+        """The features that nothing reads are its outputs."""
+        read = {name for node in self.graph.node for name in node.input}
+        fed = {value.name for value in self.graph.input}
+        for listed in (self.graph.input, self.graph.initializer):
+            for unread in [each for each in listed if each.name not in read]:
+                listed.remove(unread)
+        ends = (name for name in self.features if name not in read | fed)
+        self.graph.output.extend(helper.make_value_info(name, self._types[name]) for name in ends)
+        return self.model(name="random")

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto
 
-from benchmarks.onnx_draft import Draft, require
+from benchmarks.onnx_draft import Draft
+from graphfit.probing.choices import require
 
 Step = Callable[[Draft, str], str]
 
@@ -68,7 +69,7 @@ def arithmetic(draft: Draft, x: str) -> str:
 
 def join(draft: Draft, x: str) -> str:
     twins = [each for each in draft.features if each != x and draft.shape(each) == draft.shape(x)]
-    other = draft.rng.choice(twins) if twins else draft.input(draft.shape(x))
+    other = draft.rng.choice(twins) if twins else draft.feature(draft.shape(x))
     op = draft.rng.choice(["Add", "Add", "Mul", "Sub", "Max", "Min", "Concat", "Concat", "Sum", "Mean"])
     return draft.op(op, x, other, axis=_axis(draft, x)) if op == "Concat" else draft.op(op, x, other)
 
@@ -115,7 +116,7 @@ def reshape(draft: Draft, x: str) -> str:
         return draft.op("Reshape", x, draft.ints([*shape[:-2], -1]))
     kept = draft.op("Slice", draft.op("Shape", x), draft.ints([0]), draft.ints([-2]))
     target = draft.op("Concat", kept, draft.ints([-1]), axis=0)
-    return draft.declared([*shape[:-2], shape[-2] * shape[-1]], "Reshape", x, target)
+    return draft.op("Reshape", x, target, declared=[*shape[:-2], shape[-2] * shape[-1]])
 
 
 def cut(draft: Draft, x: str) -> str:
@@ -274,7 +275,7 @@ def rare_normalization(draft: Draft, x: str) -> str:
         return draft.op(op, x, draft.weights([shape[1], 8], shape[1]), equation=equation)
     require(_spatial(draft, x) and shape[1] % 2 == 0 and shape[-1] >= 4)
     scale, bias = draft.uniform(shape[1:2]), draft.uniform(shape[1:2])
-    return draft.declared(shape, op, x, scale, bias, num_groups=2, epsilon=1e-2)
+    return draft.op(op, x, scale, bias, num_groups=2, epsilon=1e-2, declared=shape)
 
 
 def other_type(draft: Draft, x: str) -> str:

@@ -6,8 +6,9 @@ import random
 
 from onnx import ModelProto
 
-from benchmarks.onnx_draft import Draft, Unfit
+from benchmarks.onnx_draft import Draft
 from benchmarks.onnx_steps import EVERYDAY, RARE, Step
+from graphfit.probing.choices import Impossible
 
 INPUT_SHAPES = [[1, 3, 16, 16], [1, 8, 12, 12], [1, 4, 16, 24], [2, 4, 8, 8], [1, 16, 24], [1, 8, 32]]
 
@@ -15,23 +16,21 @@ INPUT_SHAPES = [[1, 3, 16, 16], [1, 8, 12, 12], [1, 4, 16, 24], [2, 4, 8, 8], [1
 def random_model(seed: int) -> ModelProto:
     """A valid float model of static shape, with some 15 to 50 nodes, branches, and one or more outputs."""
     rng = random.Random(seed)
-    draft = Draft(rng, rng.choice([13, 14, 17, 17, 18, 20, 21]))
-    draft.input(rng.choice(INPUT_SHAPES))
+    draft = Draft(rng, rng.choice([13, 14, 17, 17, 18, 20, 21]), rng.choice(INPUT_SHAPES))
     middle = [EVERYDAY] * rng.randint(4, 12) + [RARE] * rng.choice([1, 2, 3, 3, 4, 5])
     rng.shuffle(middle)
     for steps in [EVERYDAY, *middle, EVERYDAY]:
         _extend(draft, steps)
-    read = {name for node in draft.nodes for name in node.input}
-    return draft.model([name for name in draft.features if name not in read and name not in draft.inputs])
+    return draft.finished()
 
 
 def _extend(draft: Draft, steps: list[Step]) -> None:
     while True:
         is_branch = draft.rng.random() < 0.12
         x = draft.rng.choice(draft.features[-4:]) if is_branch else draft.features[-1]
-        count = len(draft.nodes)
+        count = len(draft.graph.node)
         try:
             draft.features.append(draft.rng.choice(steps)(draft, x))
             return
-        except Unfit:
-            del draft.nodes[count:]
+        except Impossible:
+            del draft.graph.node[count:]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import random
 
-from benchmarks.tflite_draft import Draft, Unfit
+from benchmarks.tflite_draft import Draft
 from benchmarks.tflite_steps import EVERYDAY, MOST_ELEMENTS, RARE, Step
+from graphfit.probing.choices import Impossible
 
 INPUT_SHAPES = [(1, 16, 16, 3), (1, 12, 12, 8), (1, 16, 24, 4), (2, 8, 8, 4), (1, 16, 24), (1, 20, 20, 1)]
 STYLES = ["int8"] * 14 + ["float32"] * 3 + ["float16"] * 2 + ["dynamic-range"]
@@ -34,5 +35,5 @@ def _extend(draft: Draft, steps: list[Step]) -> None:
         try:
             draft.features.append(draft.rng.choice(steps)(draft, x))
             return
-        except Unfit:
+        except Impossible:
             continue

@@ -22,44 +22,40 @@ PEER_LOAD = "import sys, onnx; onnx.shape_inference.infer_shapes(onnx.load(sys.a
 def write_long(path: Path, nodes: int) -> None:
     """Blocks of ten nodes, each with a normalisation to fold, and an island in every tenth."""
     import numpy as np
-    from onnx import helper, numpy_helper
 
-    random, steps, weights = np.random.default_rng(0), [], []
+    from graphfit.formats.onnx.builder import ModelBuilder
+
+    build, random = ModelBuilder(), np.random.default_rng(0)
+    x, half = build.input([1, 4, 4, 4], name="x"), build.constant(0.5, "float32")
+    y = build.op("Relu", x)
     for block in range(nodes // 10):
-        weights.append(numpy_helper.from_array(random.normal(0, 0.3, (4, 4, 1, 1)).astype("f"), f"w{block}"))
-        gate = "Sigmoid" if block % 10 else "Softsign"
-        plan = [("Conv", f"w{block}"), ("Mul", "half"), ("Relu",), ("Conv", f"w{block}"), (gate,)]
-        plan += [("Mul", f"t{10 * block}"), ("Tanh",), ("Conv", f"w{block}"), ("Add", "x"), ("Tanh",)]
-        for index, (op, *others) in enumerate(plan, 10 * block):
-            steps.append(helper.make_node(op, [f"t{index}", *others], [f"t{index + 1}"]))
-    weights.append(numpy_helper.from_array(np.array(0.5, np.float32), "half"))
-    _save(path, [helper.make_node("Relu", ["x"], ["t0"]), *steps], weights, [1, 4, 4, 4], external=False)
+        weights = build.constant(random.normal(0, 0.3, (4, 4, 1, 1)), "float32")
+        plan = [("Conv", weights), ("Mul", half), ("Relu",), ("Conv", weights)]
+        plan += [("Sigmoid" if block % 10 else "Softsign",), ("Mul", y), ("Tanh",), ("Conv", weights)]
+        for op, *others in (*plan, ("Add", x), ("Tanh",)):
+            y = build.op(op, y, *others)
+    _save(path, build, y, external=False)
 
 
 def write_heavy(path: Path, layers: int) -> None:
     """Dense layers with an island between each two. Over 2 GB, the weights must go to a data file."""
     import numpy as np
-    from onnx import helper, numpy_helper
+
+    from graphfit.formats.onnx.builder import ModelBuilder
 
     matrix = np.random.default_rng(0).normal(0, LAYER_WIDTH**-0.5, (LAYER_WIDTH, LAYER_WIDTH)).astype("f")
-    steps = []
+    build = ModelBuilder()
+    y = build.input([1, LAYER_WIDTH], name="x")
     for layer in range(layers):
-        steps.append(helper.make_node("MatMul", [f"t{layer}" if layer else "x", f"w{layer}"], [f"p{layer}"]))
-        steps.append(helper.make_node("Softsign", [f"p{layer}"], [f"t{layer + 1}"]))
-    weights = [numpy_helper.from_array(np.roll(matrix, layer), f"w{layer}") for layer in range(layers)]
-    _save(path, steps, weights, [1, LAYER_WIDTH], external=layers * matrix.nbytes >= 2**31)
+        y = build.op("Softsign", build.op("MatMul", y, np.roll(matrix, layer)))
+    _save(path, build, y, external=layers * matrix.nbytes >= 2**31)
 
 
-def _save(path: Path, nodes: list[Any], weights: list[Any], shape: list[int], external: bool) -> None:
+def _save(path: Path, build: Any, output: str, external: bool) -> None:
     import onnx
-    from onnx import helper
 
-    ends = [[helper.make_tensor_value_info(name, 1, shape)] for name in ("x", nodes[-1].output[0])]
-    graph = helper.make_graph(nodes, "large", ends[0], ends[1])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    for weight in weights:
-        model.graph.initializer.add().CopyFrom(weight)
-    onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data")
+    build.graph.output.add(name=output, type=build.graph.input[0].type)
+    onnx.save(build.model(), path, save_as_external_data=external, location=f"{path.name}.data")
 
 
 def built(write: Writer, path: Path, size: int) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
 from graphfit.graph import Array, Quantization, Tensor
+from graphfit.probing.choices import require
 
 # The scale and zero point that the int8 kernels demand of these operators' results.
 FIXED_RANGES = {
@@ -20,15 +21,6 @@ FIXED_RANGES = {
     "L2_NORMALIZATION": (1 / 128, 0),
     "LOG_SOFTMAX": (1 / 16, 127),
 }
-
-
-class Unfit(Exception):
-    """The step does not suit this tensor. Raised before the step adds anything."""
-
-
-def need(condition: object) -> None:
-    if not condition:
-        raise Unfit
 
 
 class Draft:
@@ -98,5 +90,5 @@ class Draft:
         same = [
             each for each in self.features if each is not x and (each.shape, each.dtype) == (x.shape, x.dtype)
         ]
-        need(same)
+        require(same)
         return self.rng.choice(same[-3:])

@@ -6,15 +6,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.tflite_draft import Draft, need
+from benchmarks.tflite_draft import Draft
 from graphfit.graph import Tensor
+from graphfit.probing.choices import require
 
 Step = Callable[[Draft, Tensor], Tensor]
 MOST_ELEMENTS = 6000
 
 
 def _window(d: Draft, x: Tensor, sizes: list[int], strides: list[int]) -> tuple[int, dict[str, int | str]]:
-    need(x.rank == 4)
+    require(x.rank == 4)
     size, stride = d.rng.choice(sizes), d.rng.choice(strides)
     fits = min(x.dims[1:3]) >= size + stride
     padding = d.rng.choice(["SAME", "SAME", "VALID"]) if fits else "SAME"
@@ -34,7 +35,7 @@ def depthwise(d: Draft, x: Tensor) -> Tensor:
 
 
 def dense(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank != 4 or d.rng.random() < 0.2)
+    require(x.rank != 4 or d.rng.random() < 0.2)
     weights = d.weights(x, (d.rng.choice([8, 16, 24]), x.dim(-1)), 0)
     return d.compute("FULLY_CONNECTED", x, *weights, keep_num_dims=x.rank > 2, **d.activation())
 
@@ -68,13 +69,13 @@ def concatenate(d: Draft, x: Tensor) -> Tensor:
 
 
 def pad(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank > 2)
+    require(x.rank > 2)
     edge = d.rng.choice([(1, 1), (0, 1)])
     return d.move("PAD", x, paddings=[(0, 0), *[edge] * (x.rank - 2), (0, 0)])
 
 
 def reshape(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank != 4 or d.rng.random() < 0.3)
+    require(x.rank != 4 or d.rng.random() < 0.3)
     batch, rows, depth = x.dim(0), x.size // x.dim(0) // x.dim(-1), x.dim(-1)
     height = next(size for size in (4, 3, 2, 1) if rows % size == 0)
     shape = (batch, rows, depth) if x.rank == 4 else (batch, height, rows // height, depth)
@@ -100,7 +101,7 @@ def odd_pool(d: Draft, x: Tensor) -> Tensor:
 
 
 def transposed_convolution(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank == 4)
+    require(x.rank == 4)
     size, stride = d.rng.choice([2, 3, 4]), d.rng.choice([1, 2, 2, 3])
     shape = d.builder.constant([x.dim(0), x.dim(1) * stride, x.dim(2) * stride, 4], "int32")
     stored, bias = d.weights(x, (4, size, size, x.dim(3)), 0, hybrid=False)
@@ -110,7 +111,7 @@ def transposed_convolution(d: Draft, x: Tensor) -> Tensor:
 
 
 def resize(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank == 4)
+    require(x.rank == 4)
     factor = d.rng.choice([2, 2, 2, 3, 4, 1.5, 0.5])
     mode = d.rng.choice([{}, {"half_pixel_centers": True}, {"align_corners": True}])
     size = [max(int(each * factor), 2) for each in x.dims[1:3]]
@@ -167,7 +168,7 @@ def reduce_and_apply(d: Draft, x: Tensor) -> Tensor:
 
 
 def attention(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank in (3, 4) and x.dim(-2) <= 32)
+    require(x.rank in (3, 4) and x.dim(-2) <= 32)
     scores = d.compute("SOFTMAX", d.compute("BATCH_MATMUL", x, x, adj_y=True))
     return d.compute("BATCH_MATMUL", scores, x)
 
@@ -177,7 +178,7 @@ def transpose(d: Draft, x: Tensor) -> Tensor:
 
 
 def shuffle_channels(d: Draft, x: Tensor) -> Tensor:
-    need(x.dim(-1) % 2 == 0)
+    require(x.dim(-1) % 2 == 0)
     grouped = d.move("RESHAPE", x, shape=(*x.dims[:-1], 2, x.dim(-1) // 2))
     swapped = d.move("TRANSPOSE", grouped, perm=[*range(x.rank - 1), x.rank, x.rank - 1])
     return d.move("RESHAPE", swapped, shape=x.dims)
@@ -186,7 +187,7 @@ def shuffle_channels(d: Draft, x: Tensor) -> Tensor:
 def crop(d: Draft, x: Tensor) -> Tensor:
     forms: list[str | int] = ["sized", "to the end", 1, 2, -1]
     axis, form = d.rng.randrange(1, x.rank), d.rng.choice(forms)
-    need(x.dim(axis) > 3)
+    require(x.dim(axis) > 3)
     begin = [int(index == axis) for index in range(x.rank)]
     if isinstance(form, str):
         sizes = [size - start if form == "sized" else -1 for size, start in zip(x.dims, begin, strict=True)]
@@ -199,7 +200,7 @@ def crop(d: Draft, x: Tensor) -> Tensor:
 def split_and_gate(d: Draft, x: Tensor) -> Tensor:
     axis = d.rng.choice([1, x.rank - 1])
     half, odd = divmod(x.dim(axis), 2)
-    need(not odd)
+    require(not odd)
     if d.rng.choice(["SPLIT", "SPLIT_V"]) == "SPLIT":
         first, second = d.builder.multi("SPLIT", 2, None, x, axis=axis)
     else:
@@ -219,7 +220,7 @@ def rearrange(d: Draft, x: Tensor) -> Tensor:
         d.rng.randrange(1, x.rank),
         d.rng.choice(["GATHER", "TILE", "REVERSE_V2", "MIRROR_PAD", "PADV2"]),
     )
-    need(x.dim(axis) > 2)
+    require(x.dim(axis) > 2)
     marks = [int(index == axis) for index in range(x.rank)]
     if op == "GATHER":
         return d.move(op, x, indices=d.rng.sample(range(x.dim(axis)), x.dim(axis) - 1), axis=axis)
@@ -233,9 +234,9 @@ def rearrange(d: Draft, x: Tensor) -> Tensor:
 
 
 def blocks(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank == 4)
+    require(x.rank == 4)
     op = d.rng.choice(["DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "SPACE_TO_BATCH_ND"])
-    need(x.dim(3) % 4 == 0 if op == "DEPTH_TO_SPACE" else x.dim(1) % 2 == x.dim(2) % 2 == 0)
+    require(x.dim(3) % 4 == 0 if op == "DEPTH_TO_SPACE" else x.dim(1) % 2 == x.dim(2) % 2 == 0)
     if op != "SPACE_TO_BATCH_ND":
         return d.move(op, x, block_size=2)
     # The old way to write a dilated convolution.

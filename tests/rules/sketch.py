@@ -5,8 +5,9 @@ import random
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
+from graphfit.formats.onnx.builder import ModelBuilder
+from graphfit.formats.onnx.types import type_proto
 from graphfit.rewrite.catalogue import built_in_rules
 from tests.support import apply_rule, assert_same, random_feeds, session
 
@@ -15,14 +16,13 @@ OPSETS = (7, 9, 10, 11, 13, 17, 18, 19, 22, 24)
 RULES = {rule.name: rule for rule in built_in_rules()}
 
 
-class Sketch(random.Random):
+class Sketch(random.Random, ModelBuilder):
     """A seeded source of choices that also collects a graph."""
 
     def __init__(self, seed=0, opset=17, dtype="float32"):
-        super().__init__(seed)
-        self.opset, self.dtype = opset, dtype
-        self.numbers = np.random.default_rng(seed)
-        self.nodes, self.inputs, self.constants = [], [], []
+        random.Random.__init__(self, seed)
+        ModelBuilder.__init__(self, opset)
+        self.dtype, self.numbers = dtype, np.random.default_rng(seed)
 
     def vary(self, since=7, dtypes=("float32", "float32", "float16")):
         self.opset, self.dtype = self.choice([n for n in OPSETS if n >= since]), self.choice(dtypes)
@@ -40,39 +40,23 @@ class Sketch(random.Random):
         return self.numbers.uniform(0.5, 2, shape).astype(self.dtype)
 
     def input(self, *shape):
-        name, kind = f"x{len(self.inputs)}", helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
-        self.inputs.append(helper.make_tensor_value_info(name, kind, shape))
-        return name
+        return super().input(shape, self.dtype)
 
     def op(self, op, *inputs, outputs=1, **settings):
-        """Each setting becomes an attribute or an input, as the opset wants."""
-        schema, inputs = onnx.defs.get_schema(op, self.opset), list(inputs)
-        settings = {name: value for name, value in settings.items() if value is not None}
-        for place, formal in enumerate(schema.inputs):
-            if formal.name in settings:
-                inputs += [""] * (place - len(inputs)) + [np.asarray(settings.pop(formal.name))]
-        names = [f"t{len(self.nodes)}_{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(op, [self._named(value) for value in inputs], names, **settings))
-        return names[0] if outputs == 1 else names
+        names = self.multi(op, outputs, *inputs, **settings)
+        return names[0] if outputs == 1 else list(filter(None, names))
 
     def pad(self, data, pads, mode="constant", value=0):
         fill = {"value": float(value)} if self.opset < 11 else {"constant_value": np.array(value, self.dtype)}
         return self.op("Pad", data, pads=pads, mode=mode, **fill)
 
     def model(self, *outputs):
-        results = [onnx.ValueInfoProto(name=name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "sketch", self.inputs, results, self.constants)
-        imports = [helper.make_opsetid("", self.opset)]
-        version = max(4, helper.find_min_ir_version_for(imports))
-        return onnx.shape_inference.infer_shapes(
-            helper.make_model(graph, opset_imports=imports, ir_version=version)
-        )
-
-    def _named(self, value):
-        if isinstance(value, str):
-            return value
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
-        return self.constants[-1].name
+        model = onnx.shape_inference.infer_shapes(super().model(*outputs))
+        if len(model.opset_import) > 1:  # ONNX cannot infer such outputs, so a run supplies their types.
+            results = session(model).run(None, random_feeds(model, [(0, 1)])[0])
+            for output, result in zip(model.graph.output, results, strict=True):
+                output.type.CopyFrom(type_proto(result.dtype, result.shape))
+        return model
 
 
 def refusing(*ops):

@@ -154,7 +154,9 @@ class _Surroundings:
         scheme = self.scheme if self.scheme and self.scheme.covers(operand) else None
         if operand.value is not None:
             return (
-                scheme.constant(fragment, name, operand) if scheme else fragment.constant(name, operand.value)
+                scheme.constant(fragment, name, operand)
+                if scheme
+                else fragment.constant(operand.value, name=name)
             )
         shape: list[int | str] = list(operand.shape)
         if self.dynamic and shape and operand.role != "setting":

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-import onnx
-from onnx import helper
-
 from graphfit import formats
+from graphfit.formats.onnx.builder import ModelBuilder
 from graphfit.graph import Node
 from graphfit.probing.cases import Case, Cases, Outcome, Plan
 from graphfit.probing.choices import Choices
@@ -42,15 +40,10 @@ class OnnxCases(Cases):
         return assemble(sketch, RECIPES[op](sketch), choices, self._plan.between)
 
     def pack(self, cases: Sequence[Case]) -> bytes:
-        opset = _opset(cases[0])
-        model = onnx.ModelProto(opset_import=[helper.make_opsetid("", opset)])
-        model.ir_version = max(helper.find_min_ir_version_for(model.opset_import), 4)
+        builder = ModelBuilder(_opset(cases[0]))
         # Protocol buffers that are laid end to end parse as one, with their lists joined.
-        model.graph.ParseFromString(b"".join(case.data for case in cases))
-        model.graph.name = "probe"
-        domains = {node.domain for node in model.graph.node} - {""}
-        model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
-        return bytes(model.SerializeToString())
+        builder.graph.ParseFromString(b"".join(case.data for case in cases))
+        return bytes(builder.model(name="probe").SerializeToString())
 
     def is_valid(self, case: Case) -> bool:
         import onnxruntime as ort

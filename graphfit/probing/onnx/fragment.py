@@ -2,28 +2,17 @@
 
 from typing import Any
 
-from onnx import GraphProto, helper, numpy_helper
-
-from graphfit.graph import Array
+from graphfit.formats.onnx.builder import ModelBuilder
 
 
-class Fragment:
+class Fragment(ModelBuilder):
     def __init__(self, name: str, opset: int) -> None:
+        super().__init__(opset)
         self.name = name
-        self.opset = opset
-        self.graph = GraphProto()
 
     def named(self, part: str) -> str:
         # No separator, so that a toolchain's name for a neighbour is never traced to the probed node.
         return self.name + part
 
-    def constant(self, name: str, value: Array) -> str:
-        self.graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
-
-    def add(
-        self, op: str, inputs: list[str], output: str, domain: str | None = None, **attributes: Any
-    ) -> str:
-        name = f"n{output}".replace("_", "")
-        self.graph.node.append(helper.make_node(op, inputs, [output], name, domain=domain, **attributes))
-        return output
+    def add(self, op: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        return self.multi(op, [output], *inputs, name=f"n{output}".replace("_", ""), **attributes)[0]

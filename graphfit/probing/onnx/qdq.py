@@ -54,7 +54,7 @@ class Scheme:
         axis = self._axis(operand)
         each = () if axis is None else (operand.shape[axis],)
         parameters = _parameters(fragment, name, dtype, SCALE**2 if is_bias else SCALE, zero, each)
-        fragment.constant(name, np.full(operand.shape, zero + 2).astype(getattr(ml_dtypes, dtype, dtype)))
+        fragment.constant(np.full(operand.shape, zero + 2), getattr(ml_dtypes, dtype, dtype), name)
         return _convert(fragment, "Dequantize", name, parameters, dtype, axis)
 
     def _axis(self, operand: Operand) -> int | None:
@@ -95,8 +95,8 @@ def _parameters(
     fragment: Fragment, name: str, dtype: str, scale: float, zero: int, each: tuple[int, ...] = ()
 ) -> list[str]:
     return [
-        fragment.constant(f"{name}scale", np.full(each, scale, np.float32)),
-        fragment.constant(f"{name}zero", np.full(each, zero).astype(getattr(ml_dtypes, dtype, dtype))),
+        fragment.constant(np.full(each, scale), np.float32, f"{name}scale"),
+        fragment.constant(np.full(each, zero), getattr(ml_dtypes, dtype, dtype), f"{name}zero"),
     ]
 
 
@@ -109,5 +109,5 @@ def _convert(
     axis: int | None = None,
 ) -> str:
     # As ONNX Runtime's quantiser does, where the standard's operators lack the type.
-    domain = None if dtype in STANDARD_TYPES or fragment.opset >= WIDE_TYPES_OPSET else "com.microsoft"
-    return fragment.add(f"{way}Linear", [name, *parameters], name + way[0], domain, axis=axis)
+    domain = "" if dtype in STANDARD_TYPES or fragment.opset >= WIDE_TYPES_OPSET else "com.microsoft."
+    return fragment.add(f"{domain}{way}Linear", [name, *parameters], name + way[0], axis=axis)
