@@ -89,8 +89,11 @@ def random_feeds(model, ranges=RANGES):
     return feeds
 
 
-def assert_close(got, want):
+def assert_close(got, want, within=0):
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if within:
+        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=within)
+        return
     if want.dtype.name not in TOLERANCE:
         np.testing.assert_array_equal(got, want)
         return
@@ -100,7 +103,7 @@ def assert_close(got, want):
     np.testing.assert_allclose(got, want, tolerance, tolerance * peak / 10)
 
 
-def assert_same(before, after, feeds=None, ranges=RANGES):
+def assert_same(before, after, feeds=None, ranges=RANGES, within=0):
     """Both models have one interface, and give the same outputs on ONNX Runtime."""
     onnx.checker.check_model(after, full_check=True)
     old, new = session(before), session(after)
@@ -108,4 +111,4 @@ def assert_same(before, after, feeds=None, ranges=RANGES):
     assert [(v.name, v.type) for v in new.get_outputs()] == [(v.name, v.type) for v in old.get_outputs()]
     for feed in feeds or random_feeds(after, ranges):
         for got, want in zip(new.run(None, feed), old.run(None, feed), strict=True):
-            assert_close(got, want)
+            assert_close(got, want, within)

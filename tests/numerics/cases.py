@@ -42,15 +42,15 @@ def feed_forward(after="y = LayerNormalization(sum, ones)"):
     )
 
 
-def flat_index():
+def flat_index(width=100):
     return model(
         "(float[1,64] x, float[1,64] v) => (float[1,64] y)",
         "f = Floor(x) c = Clip(f, zero, top) g = Floor(v) d = Clip(g, zero, top) r = Mul(c, width) "
         "flat = Add(r, d) at = Cast<to=7>(flat) y = Gather(table, at)",
         zero=0.0,
-        top=99.0,
-        width=100.0,
-        table=normal(10000),
+        top=width - 1.0,
+        width=float(width),
+        table=normal(width**2),
     )
 
 

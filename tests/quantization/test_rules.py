@@ -11,10 +11,11 @@ from graphfit.rulebook.quantization.per_tensor import per_channel_to_per_tensor
 from graphfit.rulebook.quantization.qoperator_to_qdq import qoperator_to_qdq, qoperator_to_qdq_rounded
 from graphfit.rulebook.quantization.requantization import drop_requantization, match_scales
 from tests.preprocessing.pictures import run
+from tests.rules.sketch import Sketch, declines
+from tests.rules.table import for_each, generates, written
 from tests.support import apply_rule, assert_same, parse, random_feeds, session
 
 seeds = st.integers(0, 10_000)
-bytes_types = st.sampled_from(["int8", "uint8"])
 
 
 def integers(rng, dtype, shape=()):
@@ -41,8 +42,7 @@ def stored_types(model):
     return [node.inputs[0].type_name for node in load(model).walk() if node.op == "DequantizeLinear"]
 
 
-@pytest.mark.parametrize(
-    ("rule", "before", "after"),
+@for_each(
     [
         (signedness.signed_to_unsigned, ("int8", "int8"), ("uint8", "uint8")),
         (signedness.signed_to_unsigned, ("int16", "int8"), ("uint16", "uint8")),
@@ -50,14 +50,15 @@ def stored_types(model):
         (signedness.activations_to_unsigned, ("int8", "int8"), ("uint8", "int8")),
         (signedness.activations_to_signed, ("uint8", "uint8"), ("int8", "uint8")),
         (signedness.flip_weight_signedness, ("uint8", "uint8"), ("uint8", "int8")),
-    ],
+    ]
 )
-@given(seed=seeds, per_channel=st.booleans())
-def test_signedness_changes_no_value(rule, before, after, seed, per_channel):
-    model = conv_group(np.random.default_rng(seed), *before, per_channel)
-    applied = apply_rule(rule, model, accepts=lambda node: False)
-    assert sorted(stored_types(applied.model)) == sorted([after[0], *after])
-    assert_same(model, applied.model)
+def _signedness(rule, before, after):
+    def is_flipped(applied):
+        return sorted(stored_types(applied.model)) == sorted([after[0], *after])
+
+    generates(
+        rule.name, lambda s: conv_group(s.numbers, *before, s.random() < 0.5), lambda _: False, 1, is_flipped
+    )
 
 
 def test_a_missing_zero_point_is_zero():
@@ -78,15 +79,16 @@ def test_a_quantised_input_keeps_its_type():
     assert apply_rule(signedness.signed_to_unsigned, model, accepts=lambda node: False).count == 0
 
 
-@given(seeds, st.integers(70, 190))
-def test_weights_are_centred_when_they_fit(seed, zero_point):
-    rng = np.random.default_rng(seed)
-    weights = rng.integers(zero_point - 60, zero_point + 60, (4, 3, 3, 3)).astype(np.uint8)
-    model = conv_group(rng, "uint8", "uint8", wq=weights, wz=np.uint8(zero_point))
-    applied = apply_rule(signedness.center_weights, model)
+def is_centred(applied):
     (conv,) = (node for node in load(applied.model).walk() if node.op == "Conv")
-    assert conv.inputs[1].producer.inputs[2].array() == np.int8(0)
-    assert_same(model, applied.model)
+    return conv.inputs[1].producer.inputs[2].array() == np.int8(0)
+
+
+@generates("center-weights", then=is_centred)
+def weights_that_fit(s):
+    zero_point = s.randint(70, 190)
+    weights = s.numbers.integers(zero_point - 60, zero_point + 60, (4, 3, 3, 3)).astype(np.uint8)
+    return conv_group(s.numbers, "uint8", "uint8", wq=weights, wz=np.uint8(zero_point))
 
 
 def test_weights_that_would_clip_are_not_centred():
@@ -94,18 +96,16 @@ def test_weights_that_would_clip_are_not_centred():
     assert "spans more than int8" in apply_rule(signedness.center_weights, model).skips[0]
 
 
-@given(seeds, bytes_types)
-def test_equal_scales_become_one(seed, weights):
-    rng = np.random.default_rng(seed)
-    equal = {"ws": np.full(4, 0.004, np.float32), "wz": np.full(4, integers(rng, weights))}
-    model = conv_group(rng, "uint8", weights, True, **equal)
-    applied = apply_rule(per_channel_to_per_tensor, model)
-    assert applied.count == 1
-    assert_same(model, applied.model)
-    assert (
-        apply_rule(per_channel_to_per_tensor, conv_group(rng, "uint8", weights, True, wz=equal["wz"])).count
-        == 0
+@generates("per-channel-to-per-tensor", then=lambda applied: applied.count == 1)
+def equal_channels(s, **scales):
+    weights, scales = s.choice(["int8", "uint8"]), scales or {"ws": np.full(4, 0.004, np.float32)}
+    return conv_group(
+        s.numbers, "uint8", weights, True, wz=np.full(4, integers(s.numbers, weights)), **scales
     )
+
+
+def test_unequal_scales_stay():
+    assert declines("per-channel-to-per-tensor", equal_channels(Sketch(), ws=np.float32([1, 1, 1, 2])))
 
 
 @pytest.mark.parametrize(("scales", "count"), [([0.01] * 2, 1), ([0.01, 0.02], 0)])
@@ -147,16 +147,12 @@ def selecting(rng, line, **replaced):
     return parse(text, constants | {name: integers(rng, "uint8") for name in "zu"} | replaced)
 
 
-@given(
-    seeds,
-    st.sampled_from(["Concat<axis=1>(a, b)", "Max(a, b)", "MaxPool<kernel_shape=[2,2]>(a)", "Transpose(a)"]),
+@generates(
+    "match-scales", then=lambda applied: applied.count == 1 and declines("match-scales", applied.model)
 )
-def test_matching_scales_changes_no_value(seed, line):
-    model = selecting(np.random.default_rng(seed), line)
-    applied = apply_rule(match_scales, model)
-    assert applied.count == 1
-    assert apply_rule(match_scales, applied.model).count == 0
-    assert_same(model, applied.model)
+def selection(s):
+    lines = ["Concat<axis=1>(a, b)", "Max(a, b)", "MaxPool<kernel_shape=[2,2]>(a)", "Transpose(a)"]
+    return selecting(s.numbers, s.choice(lines))
 
 
 @pytest.mark.parametrize("line", ["AveragePool<kernel_shape=[2,2]>(a)", "Add(a, b)", "Concat<axis=1>(a, k)"])
@@ -192,6 +188,14 @@ def qoperator(rng, shape, line):
     }
     free = ",".join("ABCD"[: shape.count(",") + 1])
     return parse(f"(uint8[{shape}] x) => (uint8[{free}] y) {{ y = {line} }}", constants)
+
+
+for name in ("qoperator-to-qdq", "qoperator-to-qdq-rounded"):
+    generates(name, lambda s: qoperator(s.numbers, *s.choice([*QOPERATORS.values()])), within=1)
+REQUANTIZED = "d = DequantizeLinear(x, s, z)  q = QuantizeLinear(d, s, z)  y = DequantizeLinear(q, s, z)"
+generates(
+    "drop-requantization", written(f"(int8[N,M] x) => (y) {{ {REQUANTIZED} }}", s="", z=np.int8(3)), share=0.2
+)
 
 
 @given(seeds)

@@ -2,14 +2,18 @@
 
 import os
 import random
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
 
+import graphfit
 from graphfit.formats.onnx.builder import ModelBuilder
-from graphfit.formats.onnx.types import type_proto
+from graphfit.formats.onnx.types import read_type, type_proto
+from graphfit.graph.tensor import completed
 from graphfit.rewrite.catalogue import built_in_rules
-from tests.support import apply_rule, assert_same, random_feeds, session
+from tests.support import Applied, apply_rule, assert_same, random_feeds, session
 
 CASES = int(os.environ.get("GRAPHFIT_TEST_CASES", "20"))
 OPSETS = (7, 9, 10, 11, 13, 17, 18, 19, 22, 24)
@@ -74,31 +78,39 @@ def _is_sound(model):
         results = session(model).run(None, random_feeds(model, [(0, 1)])[0])
     except Exception:
         return False
-    declared = [tuple(dim.dim_value for dim in out.type.tensor_type.shape.dim) for out in model.graph.output]
-    return [result.shape for result in results] == declared and all(result.size for result in results)
+    declared = (
+        completed(read_type(out.type)[1], r.shape) for out, r in zip(model.graph.output, results, strict=True)
+    )
+    return [result.shape for result in results] == list(declared) and all(result.size for result in results)
 
 
-def holds(name, draw, accepts=lambda node: True, share=1.0, then=None):
+def _fixed(name, model, target):
+    with tempfile.TemporaryDirectory() as folder:
+        result = graphfit.fix(model, target, path := Path(folder, "fixed.onnx"), config=False)
+        return Applied(onnx.load(path), sum(each.count for each in result.applied if each.rule == name), [])
+
+
+def holds(name, draw, accepts=lambda node: True, share=1.0, then=None, within=0, target=None, cases=None):
     """The rule fires on `share` of the drawn models, keeps their results, and its output passes `then`."""
-    sound = fired = 0
-    for seed in range(CASES):
-        sketch = Sketch(seed)
-        outputs = draw(sketch)
-        model = sketch.model(*([outputs] if isinstance(outputs, str) else outputs))
+    sound, fired, cases = 0, 0, cases or CASES
+    for seed in range(cases):
+        model = draw(sketch := Sketch(seed))
+        if not isinstance(model, onnx.ModelProto):
+            model = sketch.model(*([model] if isinstance(model, str) else model))
         if not _is_sound(model):
             continue
         sound += 1
-        applied = apply_rule(RULES[name], model, accepts)
+        applied = _fixed(name, model, target) if target else apply_rule(RULES[name], model, accepts)
         try:
             assert applied.count or share < 1, f"did not fire: {applied.skips}"
             if applied.count:
                 fired += 1
-                assert_same(model, applied.model)
+                assert_same(model, applied.model, within=within)
                 assert then is None or then(applied), applied.ops
         except Exception as error:
             error.add_note(f"seed {seed}: {onnx.printer.to_text(model)[:1500]}")
             raise
-    assert sound >= CASES / 4 and fired >= max(share * sound, 1), (sound, fired)
+    assert sound >= cases / 4 and fired >= max(share * sound, 1), (sound, fired)
 
 
 def applied_once(name, model, accepts=lambda node: True):

@@ -5,13 +5,13 @@ import pytest
 
 from graphfit.formats import load
 from tests.rules.numerics import EXTREMES, axis_of, elementwise, rewritten, run, run_in_float16, shape, single
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing
+from tests.rules.sketch import Sketch, applied_once, declines, lacks, refusing
+from tests.rules.table import for_each, generates
 
 SLOPES = [0.1, 1.0, 2.5]
 
 
-@pytest.mark.parametrize(
-    ("name", "op", "since", "choices"),
+@for_each(
     [
         ("decompose-softsign", "Softsign", 7, {}),
         ("decompose-softplus", "Softplus", 7, {}),
@@ -28,21 +28,22 @@ SLOPES = [0.1, 1.0, 2.5]
         ("decompose-thresholded-relu", "ThresholdedRelu", 10, {"alpha": [-2.0, 0.0, 1.0]}),
         ("decompose-shrink", "Shrink", 9, {"bias": [0.0, 0.5, 2.0], "lambd": [0.5, 2.0]}),
         ("clip-to-min-max", "Relu", 9, {}),
-    ],
+    ]
 )
-def test_decompositions(name, op, since, choices):
-    holds(name, elementwise(op, since, **choices), then=lacks(op))
+def _decompositions(name, op, since, choices):
+    generates(name, elementwise(op, since, **choices), then=lacks(op))
+
+
+generates("decompose-elu", elementwise("Celu", 13, ["float32"], alpha=SLOPES), then=lacks("Celu"))
 
 
 def test_celu():
-    holds("decompose-elu", elementwise("Celu", 13, ["float32"], alpha=SLOPES), then=lacks("Celu"))
     assert declines("decompose-elu", single("Celu", [3], alpha=-1.0))
 
 
-def test_forms_for_targets_with_fewer_operators():
-    holds("decompose-mish", elementwise("Mish", 18), refusing("Softplus"), then=lacks("Softplus"))
-    holds("decompose-hard-sigmoid", elementwise("HardSigmoid"), refusing("Clip"))
-    holds("swap-sigmoid-and-tanh", lambda s: s.op(s.choice(["Sigmoid", "Tanh"]), s.op("Sin", s.input(9))))
+generates("decompose-mish", elementwise("Mish", 18), refusing("Softplus"), then=lacks("Softplus"))
+generates("decompose-hard-sigmoid", elementwise("HardSigmoid"), refusing("Clip"))
+generates("swap-sigmoid-and-tanh", lambda s: s.op(s.choice(["Sigmoid", "Tanh"]), s.op("Sin", s.input(9))))
 
 
 def softplus(x):
@@ -97,23 +98,25 @@ def test_masks_keep_infinities(name, op):
     np.testing.assert_array_equal(run(rewritten(model, name), values), run(model, values))
 
 
-def test_prelu():
-    def draw(s):
-        s.vary()
-        return s.op("PRelu", s.input(2, 3, 4), s.weights(*s.choice([(4,), (3, 1), (1,)])))
+@generates("decompose-leaky-relu", then=lacks("PRelu"))
+@generates("swap-leaky-relu-and-prelu", share=0.1, then=lacks("PRelu"))
+def prelu(s):
+    s.vary()
+    return s.op("PRelu", s.input(2, 3, 4), s.weights(*s.choice([(4,), (3, 1), (1,)])))
 
-    holds("decompose-leaky-relu", draw, then=lacks("PRelu"))
-    holds("swap-leaky-relu-and-prelu", draw, share=0.1, then=lacks("PRelu"))
+
+def test_prelu():
     assert declines("swap-leaky-relu-and-prelu", single("PRelu", [2], np.float32([1, 2])))
 
 
-def test_clip_with_computed_bounds():
-    def draw(s):
-        s.vary(11)
-        low, high = s.choice([s.input(), "", s.weights()]), s.choice([s.input(), s.weights()])
-        return s.op("Clip", s.input(*shape(s, 0)), low, high)
+@generates("clip-to-min-max", then=lacks("Clip"))
+def clip_with_computed_bounds(s):
+    s.vary(11)
+    low, high = s.choice([s.input(), "", s.weights()]), s.choice([s.input(), s.weights()])
+    return s.op("Clip", s.input(*shape(s, 0)), low, high)
 
-    holds("clip-to-min-max", draw, then=lacks("Clip"))
+
+def test_clip_with_computed_bounds():
     applied_once("clip-to-min-max", single("Clip", [9], opset=9, min=-0.5))
 
 
@@ -122,20 +125,22 @@ def clip(s, x, low, high):
     return s.op("Clip", x, min=number(low), max=number(high))
 
 
+@generates("merge-clips", then=lambda applied: len(applied.ops) == 1)
+def two_clips(s):
+    s.vary()
+    x = s.input(20)
+    for _ in range(2):
+        x = s.op("Relu", x) if s.random() < 0.3 else clip(s, x, *sorted(s.sample(range(-4, 7), 2)))
+    return x
+
+
+@generates("min-max-to-clip", then=lacks("Max", "Min"))
+def extreme(s):
+    s.vary(9)
+    return s.op(s.choice(["Max", "Min"]), *s.sample([s.input(2, 9), s.weights(1)], 2))
+
+
 def test_clips_merge_and_replace_min_and_max():
-    def two_clips(s):
-        s.vary()
-        x = s.input(20)
-        for _ in range(2):
-            x = s.op("Relu", x) if s.random() < 0.3 else clip(s, x, *sorted(s.sample(range(-4, 7), 2)))
-        return x
-
-    def extreme(s):
-        s.vary(9)
-        return s.op(s.choice(["Max", "Min"]), *s.sample([s.input(2, 9), s.weights(1)], 2))
-
-    holds("merge-clips", two_clips, then=lambda applied: len(applied.ops) == 1)
-    holds("min-max-to-clip", extreme, then=lacks("Max", "Min"))
     assert declines("min-max-to-clip", single("Max", [3], np.zeros((1, 1), np.float32)))
 
 
@@ -156,8 +161,7 @@ def gelu(s, half=0.5, cubic=0.044715, root=2**0.5):
     return apply(s, "Mul", apply(s, "Mul", a, b), c)
 
 
-def test_gelu_fuses_in_any_order():
-    holds("fuse-gelu", lambda s: s.vary(20) or gelu(s), then=lambda applied: applied.ops == ["Add", "Gelu"])
+generates("fuse-gelu", lambda s: s.vary(20) or gelu(s), then=lambda applied: applied.ops == ["Add", "Gelu"])
 
 
 @pytest.mark.parametrize("wrong", [{"half": 0.501}, {"cubic": 0.045, "root": 1.414}, {"half": [[[0.5]]]}])
@@ -175,70 +179,80 @@ def hard_gate(s, divisor=6):
     return apply(s, "Mul", x, apply(s, "Mul", clipped, 1 / divisor))
 
 
+def is_gate_first(applied):
+    products = [node for node in load(applied.model).walk() if node.op == "Mul"]
+    return all(node.inputs[0].made_by("HardSigmoid") for node in products)
+
+
+@generates("gate-first", then=is_gate_first)
+def gated(s):
+    x = s.input(*shape(s))
+    return s.op("Mul", x, s.op("HardSigmoid", x))
+
+
+@generates("fuse-hard-sigmoid", then=is_gate_first)
+def spelled_out(s):
+    x = s.input(9)
+    return apply(s, "Div", apply(s, "Mul", x, clip(s, apply(s, "Add", x, 3), 0, 6)), 6)
+
+
 def test_a_hard_gate_is_always_the_first_factor():
-    def is_gate_first(applied):
-        products = [node for node in load(applied.model).walk() if node.op == "Mul"]
-        return all(node.inputs[0].made_by("HardSigmoid") for node in products)
-
-    def gated(s):
-        x = s.input(*shape(s))
-        return s.op("Mul", x, s.op("HardSigmoid", x))
-
-    def spelled_out(s):
-        x = s.input(9)
-        return apply(s, "Div", apply(s, "Mul", x, clip(s, apply(s, "Add", x, 3), 0, 6)), 6)
-
-    holds("gate-first", gated, then=is_gate_first)
-    holds("fuse-hard-sigmoid", spelled_out, then=is_gate_first)
     assert is_gate_first(applied_once("decompose-hard-swish", single("HardSwish", [9])))
     assert declines("gate-first", rewritten(single("HardSwish", [9]), "decompose-hard-swish"))
 
 
-def test_hard_activations_fuse():
-    def hard_swish(s, alpha=1 / 6):
-        s.vary(14)
-        x = s.input(*shape(s))
-        return apply(s, "Mul", x, s.op("HardSigmoid", x, alpha=alpha))
+@generates("fuse-hard-swish", then=lambda applied: applied.ops == ["HardSwish"])
+def hard_swish(s, alpha=1 / 6):
+    s.vary(14)
+    x = s.input(*shape(s))
+    return apply(s, "Mul", x, s.op("HardSigmoid", x, alpha=alpha))
 
-    holds("fuse-hard-sigmoid", lambda s: s.vary() or hard_gate(s), then=lacks("Clip"))
-    holds("fuse-hard-swish", hard_swish, then=lambda applied: applied.ops == ["HardSwish"])
+
+generates("fuse-hard-sigmoid", lambda s: s.vary() or hard_gate(s), then=lacks("Clip"))
+
+
+def test_hard_activations_fuse():
     s, t = Sketch(), Sketch()
     assert declines("fuse-hard-sigmoid", s.model(hard_gate(s, 5)))
     assert declines("fuse-hard-swish", t.model(hard_swish(t, 0.2)))
 
 
-@pytest.mark.parametrize(
-    ("name", "gates"), [("fuse-swish", ["Sigmoid"]), ("fuse-mish", ["Softplus", "Tanh"])]
-)
-def test_gated_activations_fuse_only_on_their_own_input(name, gates):
-    def draw(s, own=True):
-        s.vary(24)
-        gate = x = s.input(2, 5)
-        for op in gates:
-            gate = s.op(op, gate)
-        return apply(s, "Mul", x if own else s.input(2, 5), gate)
+def gated_by(s, *gates, own=True):
+    s.vary(24)
+    gate = x = s.input(2, 5)
+    for op in gates:
+        gate = s.op(op, gate)
+    return apply(s, "Mul", x if own else s.input(2, 5), gate)
 
-    holds(name, draw, then=lambda applied: len(applied.ops) == 1)
-    s = Sketch()
-    assert declines(name, s.model(draw(s, own=False)))
+
+generates("fuse-swish", lambda s: gated_by(s, "Sigmoid"), then=lambda applied: len(applied.ops) == 1)
+generates("fuse-mish", lambda s: gated_by(s, "Softplus", "Tanh"), then=lambda applied: len(applied.ops) == 1)
+
+
+def test_gated_activations_fuse_only_on_their_own_input():
+    s, t = Sketch(), Sketch()
+    assert declines("fuse-swish", s.model(gated_by(s, "Sigmoid", own=False)))
+    assert declines("fuse-mish", t.model(gated_by(t, "Softplus", "Tanh", own=False)))
+
+
+@generates("fuse-sigmoid", then=lacks("Exp"))
+def sigmoid(s, one=1):
+    s.vary(dtypes=["float32"])
+    x = s.input(2, 5)
+    return apply(s, "Div", s.choice([1, x, 3]), apply(s, "Add", s.op("Exp", s.op("Neg", x)), one))
+
+
+@generates("fuse-leaky-relu", then=lambda applied: applied.ops == ["LeakyRelu"])
+def leaky(s, slope=0.1, threshold=0):
+    s.vary(9)
+    x = s.input(2, 5)
+    scaled, test = apply(s, "Mul", x, slope), s.choice(["Greater", "Less", None][: 2 if threshold else 3])
+    if test is None:
+        return s.op("Max", *s.sample([x, scaled], 2))
+    return s.op("Where", apply(s, test, x, threshold), *[x, scaled][:: 1 if test == "Greater" else -1])
 
 
 def test_spelled_out_sigmoid_and_leaky_relu_fuse():
-    def sigmoid(s, one=1):
-        s.vary(dtypes=["float32"])
-        x = s.input(2, 5)
-        return apply(s, "Div", s.choice([1, x, 3]), apply(s, "Add", s.op("Exp", s.op("Neg", x)), one))
-
-    def leaky(s, slope=0.1, threshold=0):
-        s.vary(9)
-        x = s.input(2, 5)
-        scaled, test = apply(s, "Mul", x, slope), s.choice(["Greater", "Less", None][: 2 if threshold else 3])
-        if test is None:
-            return s.op("Max", *s.sample([x, scaled], 2))
-        return s.op("Where", apply(s, test, x, threshold), *[x, scaled][:: 1 if test == "Greater" else -1])
-
-    holds("fuse-sigmoid", sigmoid, then=lacks("Exp"))
-    holds("fuse-leaky-relu", leaky, then=lambda applied: applied.ops == ["LeakyRelu"])
     s, t, u = Sketch(), Sketch(), Sketch()
     assert declines("fuse-sigmoid", s.model(sigmoid(s, 2)))
     assert declines("fuse-leaky-relu", t.model(leaky(t, threshold=1)))
@@ -246,17 +260,19 @@ def test_spelled_out_sigmoid_and_leaky_relu_fuse():
     assert declines("fuse-leaky-relu", u.model(u.op("Max", x, apply(u, "Mul", x, 2))))
 
 
-@pytest.mark.parametrize(
-    ("name", "op", "limit"),
-    [
-        ("approximate-gelu", "Gelu", 0.0005),
-        ("approximate-erf", "Erf", 0.0004),
-        ("approximate-sigmoid", "Sigmoid", 0.07),
-        ("approximate-sigmoid", "Tanh", 0.14),
-        ("approximate-mish", "Mish", 0.05),
-        ("approximate-softplus", "Softplus", 0.025),
-    ],
-)
+APPROXIMATIONS = [
+    ("approximate-gelu", "Gelu", 0.0005),
+    ("approximate-erf", "Erf", 0.0004),
+    ("approximate-sigmoid", "Sigmoid", 0.07),
+    ("approximate-sigmoid", "Tanh", 0.14),
+    ("approximate-mish", "Mish", 0.05),
+    ("approximate-softplus", "Softplus", 0.025),
+]
+for name, op, limit in APPROXIMATIONS:
+    generates(name, elementwise(op, 20, ["float32"]), then=lacks(op), within=limit, cases=5)
+
+
+@pytest.mark.parametrize(("name", "op", "limit"), APPROXIMATIONS)
 def test_approximations_keep_the_error_that_their_manual_states(name, op, limit):
     values = np.linspace(-30, 30, 6001, dtype=np.float32)
     model = single(op, values.shape)
@@ -273,21 +289,24 @@ def along_an_axis(ops, since=7):
     return draw
 
 
+generates("softmax-on-last-axis", along_an_axis(["Softmax", "LogSoftmax", "Hardmax"]), share=0.5)
+generates("decompose-softmax", along_an_axis(["Softmax", "LogSoftmax"]), then=lacks("Softmax", "LogSoftmax"))
+generates("decompose-softmax", along_an_axis(["LogSoftmax"]), refusing("Exp"), then=lacks("Exp"))
+generates("decompose-hardmax", along_an_axis(["Hardmax"], 13), then=lacks("Hardmax"))
+
+
 def test_softmax_family():
-    holds("softmax-on-last-axis", along_an_axis(["Softmax", "LogSoftmax", "Hardmax"]), share=0.5)
-    holds("decompose-softmax", along_an_axis(["Softmax", "LogSoftmax"]), then=lacks("Softmax", "LogSoftmax"))
-    holds("decompose-softmax", along_an_axis(["LogSoftmax"]), refusing("Exp"), then=lacks("Exp"))
-    holds("decompose-hardmax", along_an_axis(["Hardmax"], 13), then=lacks("Hardmax"))
     assert "ArgMax" in applied_once("decompose-hardmax", single("Hardmax", [2, 3000])).ops
 
 
-def test_softmax_fuses():
-    def draw(s, opset=13, axis=None):
-        s.vary(opset, ["float32"])
-        s.opset, x, axes = opset, s.input(2, 3, 4), [s.randrange(-3, 3) if axis is None else axis]
-        powers = s.op("Exp", s.op("Sub", x, s.op("ReduceMax", x, axes=axes)))
-        return s.op("Div", powers, s.op("ReduceSum", powers, axes=axes))
+@generates("fuse-softmax", then=lambda applied: applied.ops == ["Softmax"])
+def softmax_fuses(s, opset=13, axis=None):
+    s.vary(opset, ["float32"])
+    s.opset, x, axes = opset, s.input(2, 3, 4), [s.randrange(-3, 3) if axis is None else axis]
+    powers = s.op("Exp", s.op("Sub", x, s.op("ReduceMax", x, axes=axes)))
+    return s.op("Div", powers, s.op("ReduceSum", powers, axes=axes))
 
-    holds("fuse-softmax", draw, then=lambda applied: applied.ops == ["Softmax"])
+
+def test_softmax_fuses():
     s = Sketch()
-    assert declines("fuse-softmax", s.model(draw(s, 11, 1)))
+    assert declines("fuse-softmax", s.model(softmax_fuses(s, 11, 1)))

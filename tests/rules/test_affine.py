@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.rules.sketch import Sketch, applied_once, conv, declines, holds, lacks, refusing, window
+from tests.rules.sketch import Sketch, applied_once, conv, declines, lacks, refusing, window
+from tests.rules.table import for_each, generates
 
 STEPS = ("BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg")
 
@@ -32,8 +33,8 @@ def shape_for(s, op):
     return {"MatMul": [2, 3, 4], "Gemm": [3, 4]}.get(op) or [2, 4, *s.sizes(s.randint(1, 2), 7, 8)]
 
 
-@pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "Gemm", "MatMul"])
-def test_steps_after_a_layer_fold(op):
+@for_each(["Conv", "ConvTranspose", "Gemm", "MatMul"])
+def _steps_after_a_layer_fold(op):
     def draw(s):
         s.vary()
         shape = shape_for(s, op)
@@ -44,11 +45,13 @@ def test_steps_after_a_layer_fold(op):
             data, axis = s.op("Transpose", data, perm=perm), perm.index(axis)
         return s.op("Mul", steps(s, data, 4, axis, rank, s.randint(0, 3)), s.gains())
 
-    holds("fold-output-normalization", draw, share=0.9, then=lacks("BatchNormalization", "Mul", "Div", "Sub"))
+    generates(
+        "fold-output-normalization", draw, share=0.9, then=lacks("BatchNormalization", "Mul", "Div", "Sub")
+    )
 
 
-@pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "Gemm", "MatMul"])
-def test_steps_before_a_layer_fold(op):
+@for_each(["Conv", "ConvTranspose", "Gemm", "MatMul"])
+def _steps_before_a_layer_fold(op):
     def draw(s):
         s.vary()
         shape = shape_for(s, op)
@@ -63,7 +66,9 @@ def test_steps_before_a_layer_fold(op):
             data = s.pad(data, ([0, 0] + [1] * (rank - 2)) * 2, s.choice(["constant", "reflect"]))
         return layer(s, op, data, rank, **(window(s, rank - 2) if op == "Conv" else {}))
 
-    holds("fold-input-normalization", draw, share=0.9, then=lacks("BatchNormalization", "Mul", "Div", "Sub"))
+    generates(
+        "fold-input-normalization", draw, share=0.9, then=lacks("BatchNormalization", "Mul", "Div", "Sub")
+    )
 
 
 def camera(s, mean=(0.5, 0.4, 0.3)):
@@ -84,13 +89,13 @@ def test_every_layer_that_reads_the_input_folds_at_once():
     assert applied_once("fold-input-normalization", model).ops == ["Conv", "Conv"]
 
 
-@pytest.mark.parametrize("mean", [(0.5,), (0.5, 0.4, 0.3)])
-def test_the_border_is_corrected(mean):
+@for_each([(0.5,), (0.5, 0.4, 0.3)])
+def _the_border_is_corrected(mean):
     def draw(s):
         s.vary()
         return conv(s, camera(s, mean), 3, 2, **window(s, 2))
 
-    holds("fold-shift-into-padded-conv", draw, share=0.5, then=lacks("Sub", "Div"))
+    generates("fold-shift-into-padded-conv", draw, share=0.5, then=lacks("Sub", "Div"))
 
 
 def test_a_large_mean_is_subtracted_first():
@@ -130,12 +135,10 @@ def test_the_half_of_a_gelu_stays_for_the_runtime_to_fuse():
     assert declines("fold-input-normalization", s.model(s.op("MatMul", gelu, s.weights(4, 4))))
 
 
-def test_chains_merge():
-    def draw(s):
-        s.vary(dtypes=("float32", "float64", "float16"))
-        return steps(s, s.input(2, 3, 4), 3, 1, 3, s.randint(3, 5))
-
-    holds("merge-affine-steps", draw, share=0.8)
+@generates("merge-affine-steps", share=0.8)
+def chains_merge(s):
+    s.vary(dtypes=("float32", "float64", "float16"))
+    return steps(s, s.input(2, 3, 4), 3, 1, 3, s.randint(3, 5))
 
 
 @pytest.mark.parametrize(("dtype", "ops", "value"), [("float32", "Add Sub", 2**23), ("int64", "Div Mul", 2)])
@@ -146,14 +149,12 @@ def test_rounding_on_purpose_does_not_merge(dtype, ops, value):
     assert declines("merge-affine-steps", s.model(s.op(second, s.op(first, s.input(4), constant), constant)))
 
 
-def test_batch_norm_is_spelled_out():
-    def draw(s):
-        s.vary()
-        data = s.input(2, 3, *s.sizes(s.randint(0, 3)))
-        gain = s.input(3) if s.random() < 0.5 else s.gains(3)
-        return s.op("BatchNormalization", data, gain, s.weights(3), s.weights(3), s.gains(3))
-
-    holds("batch-norm-to-mul-add", draw, then=lacks("BatchNormalization"))
+@generates("batch-norm-to-mul-add", then=lacks("BatchNormalization"))
+def batch_norm_is_spelled_out(s):
+    s.vary()
+    data = s.input(2, 3, *s.sizes(s.randint(0, 3)))
+    gain = s.input(3) if s.random() < 0.5 else s.gains(3)
+    return s.op("BatchNormalization", data, gain, s.weights(3), s.weights(3), s.gains(3))
 
 
 def test_training_mode_is_left_alone():
@@ -164,9 +165,7 @@ def test_training_mode_is_left_alone():
         assert declines(name, model)
 
 
-def test_a_step_becomes_a_depthwise_conv():
-    def draw(s):
-        s.vary()
-        return steps(s, s.input(2, 3, 4, 5), 3, 1, 4, 1)
-
-    holds("affine-to-depthwise-conv", draw, refusing(*STEPS), then=lacks(*STEPS))
+@generates("affine-to-depthwise-conv", accepts=refusing(*STEPS), then=lacks(*STEPS))
+def a_step_becomes_a_depthwise_conv(s):
+    s.vary()
+    return steps(s, s.input(2, 3, 4, 5), 3, 1, 4, 1)

@@ -1,12 +1,11 @@
 import numpy as np
-import pytest
 
 from tests.rules.numerics import elementwise, shape, single
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks
+from tests.rules.sketch import Sketch, applied_once, declines, lacks
+from tests.rules.table import for_each, generates
 
 
-@pytest.mark.parametrize(
-    ("name", "op", "since"),
+@for_each(
     [
         ("decompose-hyperbolic", "Cosh Sinh", 9),
         ("decompose-inverse-hyperbolic", "Acosh Asinh Atanh", 9),
@@ -19,21 +18,24 @@ from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks
         ("decompose-abs", "Abs Sign", 9),
         ("mirror-operator", "Ceil", 7),
         ("mirror-operator", "Floor", 7),
-    ],
+    ]
 )
-def test_functions_of_one_input(name, op, since):
-    holds(name, elementwise(op, since), then=lacks(*op.split()))
+def _functions_of_one_input(name, op, since):
+    generates(name, elementwise(op, since), then=lacks(*op.split()))
+
+
+@generates("split-variadic", then=lacks("Sum", "Mean"))
+def variadic(s, ops=("Sum", "Mean", "Max", "Min")):
+    s.vary(9)
+    dims = shape(s)
+    inputs = [s.input(*dims[s.randrange(len(dims)) :]) for _ in range(s.choice([1, 3, 4]))]
+    return s.op(s.choice(ops), *inputs)
+
+
+generates("mirror-operator", lambda s: variadic(s, ["Min"]), then=lacks("Min"))
 
 
 def test_variadic():
-    def draw(s, ops=("Sum", "Mean", "Max", "Min")):
-        s.vary(9)
-        dims = shape(s)
-        inputs = [s.input(*dims[s.randrange(len(dims)) :]) for _ in range(s.choice([1, 3, 4]))]
-        return s.op(s.choice(ops), *inputs)
-
-    holds("split-variadic", draw, then=lacks("Sum", "Mean"))
-    holds("mirror-operator", lambda s: draw(s, ["Min"]), then=lacks("Min"))
     assert declines("mirror-operator", single("Min", [2], np.int32([1, 2]), dtype="int32"))
 
 
@@ -54,38 +56,46 @@ def test_neutral_arithmetic_goes_unless_it_broadcasts():
     assert declines("drop-neutral-arithmetic", s.model(s.op("Sub", np.float32(0), s.input(3))))
 
 
+generates("div-to-mul", with_constant("Div", [3, -0.7, 255]), then=lacks("Div"))
+
+
 def test_division_becomes_a_product():
-    holds("div-to-mul", with_constant("Div", [3, -0.7, 255]), then=lacks("Div"))
     assert declines("div-to-mul", single("Div", [3], np.int32(2), dtype="int32"))
     assert declines("div-to-mul", single("Div", [3], np.float32(1e-6)))
     s = Sketch()
     assert declines("div-to-mul", s.model(s.op("Floor", s.op("Div", s.input(3), np.float32(49)))))
 
 
+generates(
+    "sub-to-add", with_constant("Sub", [3, -7], dtypes=("float32", "int32", "int64")), then=lacks("Sub")
+)
+
+
 def test_subtraction_becomes_a_sum():
-    holds(
-        "sub-to-add", with_constant("Sub", [3, -7], dtypes=("float32", "int32", "int64")), then=lacks("Sub")
-    )
     assert declines("sub-to-add", single("Sub", [3], np.uint8(2), dtype="uint8"))
 
 
+generates(
+    "decompose-pow",
+    with_constant("Pow", [2, 3, 5, 6, -1, -2, 0.5, -0.5], dtypes=["float32"]),
+    then=lacks("Pow"),
+)
+
+
 def test_powers():
-    holds(
-        "decompose-pow",
-        with_constant("Pow", [2, 3, 5, 6, -1, -2, 0.5, -0.5], dtypes=["float32"]),
-        then=lacks("Pow"),
-    )
     assert declines("decompose-pow", single("Pow", [3], np.float32(2.5)))
     applied_once("match-pow-types", single("Pow", [3], np.int64([2, 3, 4])))
     assert declines("match-pow-types", single("Pow", [3], np.int64(2**24 + 1)))
 
 
-@pytest.mark.parametrize("fmod", [0, 1])
-def test_remainders_keep_their_sign(fmod):
-    holds(
+for fmod in (0, 1):
+    generates(
         "decompose-mod",
         with_constant("Mod", [3, -3, 7], 10, ["int32", "int64"], fmod=fmod),
         then=lacks("Mod"),
     )
+
+
+def test_remainders_keep_their_sign():
     applied_once("decompose-mod", single("Mod", [40], np.float32(2), fmod=1))
     assert declines("decompose-mod", single("Mod", [3], np.float32(0.1), fmod=1))

@@ -1,8 +1,10 @@
 from functools import partial
+from itertools import product
 
 import pytest
 
-from tests.rules.sketch import Sketch, conv, declines, holds, lacks, window
+from tests.rules.sketch import Sketch, conv, declines, lacks, window
+from tests.rules.table import for_each, generates
 
 
 def any_conv(s, op="Conv", ranks=(1, 2, 3), **fixed):
@@ -27,59 +29,54 @@ def has_no(name, neutral):
     return check
 
 
-both = pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+BOTH = ("Conv", "ConvTranspose")
 
 
-@both
-def test_1d_becomes_2d(op):
-    holds("conv-1d-as-2d", partial(any_conv, op=op, ranks=[1]))
+@for_each(BOTH)
+def _1d_becomes_2d(op):
+    generates("conv-1d-as-2d", partial(any_conv, op=op, ranks=[1]))
 
 
-def test_3d_becomes_2d():
-    holds("conv-3d-as-2d", partial(any_conv, ranks=[3]), share=0.6)
+generates("conv-3d-as-2d", partial(any_conv, ranks=[3]), share=0.6)
 
 
-@both
-def test_zeros_replace_dilation(op):
-    holds("undilate-kernel", partial(any_conv, op=op), share=0.1, then=has_no("dilations", 1))
+@for_each(BOTH)
+def _zeros_replace_dilation(op):
+    generates("undilate-kernel", partial(any_conv, op=op), share=0.1, then=has_no("dilations", 1))
 
 
-def test_phases_replace_dilation():
-    def draw(s):
-        return any_conv(s, ranks=[2], strides=[1, 1], dilations=[s.randint(1, 3), s.randint(2, 3)])
-
-    holds("dilated-conv-by-phases", draw, then=has_no("dilations", 1))
+@generates("dilated-conv-by-phases", then=has_no("dilations", 1))
+def phases_replace_dilation(s):
+    return any_conv(s, ranks=[2], strides=[1, 1], dilations=[s.randint(1, 3), s.randint(2, 3)])
 
 
-@both
-@pytest.mark.parametrize("refused", ["", "Concat"])
-def test_groups_go(op, refused):
-    holds("ungroup-conv", partial(any_conv, op=op), lambda node: node.op != refused, 0.3, has_no("group", 1))
+@for_each(product(BOTH, ["", "Concat"]))
+def _groups_go(op, refused):
+    generates(
+        "ungroup-conv", partial(any_conv, op=op), lambda node: node.op != refused, 0.3, has_no("group", 1)
+    )
 
 
-def test_strides_go():
-    holds("unstride-conv", partial(any_conv, ranks=[1, 2]), share=0.3, then=has_no("strides", 1))
+generates("unstride-conv", partial(any_conv, ranks=[1, 2]), share=0.3, then=has_no("strides", 1))
 
 
-def test_a_large_kernel_is_tiled():
-    def draw(s):
-        s.vary(10)
-        settings = {
-            "kernel_shape": s.sizes(2, 4, 7),
-            "strides": s.sizes(2, 1, 3),
-            "dilations": s.sizes(2, 1, 2),
-        }
-        return conv(s, s.input(1, 2, 14, 15), 2, 2, pads=s.sizes(4, 0, 3), **settings)
-
-    holds("split-large-kernel", draw, lambda node: max(node.attrs.get("kernel_shape", [1])) <= 3)
+@generates("split-large-kernel", accepts=lambda node: max(node.attrs.get("kernel_shape", [1])) <= 3)
+def a_large_kernel_is_tiled(s):
+    s.vary(10)
+    settings = {
+        "kernel_shape": s.sizes(2, 4, 7),
+        "strides": s.sizes(2, 1, 3),
+        "dilations": s.sizes(2, 1, 2),
+    }
+    return conv(s, s.input(1, 2, 14, 15), 2, 2, pads=s.sizes(4, 0, 3), **settings)
 
 
-@pytest.mark.parametrize("takes_pads", [True, False])
-def test_a_conv_transpose_gets_a_plain_size(takes_pads):
+@for_each([True, False])
+def _a_conv_transpose_gets_a_plain_size(takes_pads):
     def accepts(node):
         return takes_pads or "pads" not in node.attrs
 
-    holds(
+    generates(
         "plain-conv-transpose",
         partial(any_conv, op="ConvTranspose"),
         accepts,
@@ -88,10 +85,10 @@ def test_a_conv_transpose_gets_a_plain_size(takes_pads):
     )
 
 
-@pytest.mark.parametrize(("name", "ranks"), [("subpixels", [1, 2]), ("zeros", [1, 2, 3])])
-def test_a_conv_transpose_becomes_a_conv(name, ranks):
+@for_each([("subpixels", [1, 2]), ("zeros", [1, 2, 3])])
+def _a_conv_transpose_becomes_a_conv(name, ranks):
     draw = partial(any_conv, op="ConvTranspose", ranks=ranks)
-    holds(f"conv-transpose-by-{name}", draw, share=0.6, then=lacks("ConvTranspose"))
+    generates(f"conv-transpose-by-{name}", draw, share=0.6, then=lacks("ConvTranspose"))
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from graphfit.formats import load
-from graphfit.rewrite.catalogue import built_in_rules
+from graphfit.formats.onnx.builder import ModelBuilder
+from tests.rules.sketch import RULES, Sketch
+from tests.rules.table import generates
 from tests.support import apply_rule, assert_close, session
 
-RULES = {rule.name: rule for rule in built_in_rules()}
 rng = np.random.default_rng(0)
 
 
@@ -24,23 +25,18 @@ def tables(width):
     return [np.float32(np.cos(angles)), np.float32(np.sin(angles))]
 
 
-def check(rule, op, inputs, fed, outputs=1, remains=False, **attributes):
+def node(s, op, inputs, fed, outputs=1, **attributes):
     """The inputs at the places in `fed` come from the caller, and the others are stored."""
-    names = ["" if value is None else f"in{place}" for place, value in enumerate(inputs)]
-    feed = {names[place]: inputs[place] for place in fed if place < len(inputs) and names[place]}
-    results = [f"out{place}" for place in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(op, names, results, domain="com.microsoft", **attributes)],
-        op,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-            for name, value in feed.items()
-        ],
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in results],
-        [numpy_helper.from_array(v, n) for n, v in zip(names, inputs, strict=True) if n and n not in feed],
-    )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+    s.opset, operands, feed = 21, ["" if value is None else value for value in inputs], {}
+    for place in (place for place in fed if place < len(inputs) and inputs[place] is not None):
+        operands[place] = ModelBuilder.input(s, inputs[place].shape, inputs[place].dtype)
+        feed[operands[place]] = inputs[place]
+    return s.multi(f"com.microsoft.{op}", outputs, *operands, **attributes), feed
+
+
+def check(rule, op, inputs, fed, outputs=1, remains=False, **attributes):
+    results, feed = node(s := Sketch(), op, inputs, fed, outputs, **attributes)
+    model = ModelBuilder.model(s, *results)
     wanted = session(model).run(None, feed)
     assert [tensor.shape for tensor in load(model).graph.outputs] == [value.shape for value in wanted]
     applied = apply_rule(RULES[rule], model)
@@ -155,3 +151,35 @@ def test_packed_embedding(kind, bits, has_zeros):
     table, zeros = (rng.integers(0, 256, (5, width // per_item)).astype(dtype) for width in (32, 2))
     inputs = [table, np.int64([[4, 0, 2]]), noise(5, 2), *[zeros] * has_zeros]
     check("unpack-gather", "GatherBlockQuantized", inputs, [1], bits=bits, block_size=16)
+
+
+def drawn(s, op, data, *stored, outputs=1, **attributes):
+    return s.multi(f"com.microsoft.{op}", outputs, s.op("Sin", s.input(*data)), *stored, **attributes)
+
+
+@generates("unfuse-group-attention", cases=4)
+def group_attention(s):
+    room = s.randint(1, 6)
+    stored = "", "", s.weights(1, 2, room, 8), s.weights(1, 2, room, 8), np.int32([room]), np.int32(room + 1)
+    return drawn(s, "GroupQueryAttention", (1, 1, 64), *stored, outputs=3, num_heads=4, kv_num_heads=2)
+
+
+@generates("unfuse-rotary", cases=4)
+def rotation(s):
+    stored = s.numbers.integers(0, 9, (2, 3)), s.weights(9, 4), s.weights(9, 4)
+    return drawn(s, "RotaryEmbedding", (2, 3, 16), *stored, interleaved=s.randint(0, 1))
+
+
+@generates("unpack-matmul", cases=4)
+@generates("plain-packed-matmul", cases=4)
+def packed_product(s):
+    bits, blocks = s.choice([4, 8]), s.randint(1, 3)
+    stored = s.numbers.integers(0, 256, (6, blocks, 2 * bits), np.uint8), s.weights(6 * blocks)
+    return drawn(s, "MatMulNBits", (3, 16 * blocks), *stored, K=16 * blocks, N=6, bits=bits, block_size=16)
+
+
+@generates("unpack-gather", cases=4)
+def packed_lookup(s):
+    bits, rows = s.choice([4, 8]), s.op("ArgMax", s.input(5, 3))
+    table = s.numbers.integers(0, 256, (5, 4 * bits), np.uint8)
+    return s.op("com.microsoft.GatherBlockQuantized", table, rows, s.weights(5, 2), bits=bits, block_size=16)

@@ -7,7 +7,8 @@ from onnx import helper
 from graphfit.formats import load
 from graphfit.numerics.ranges import Ranges
 from tests.rules.numerics import single
-from tests.rules.sketch import RULES, Sketch, applied_once, declines, holds, lacks
+from tests.rules.sketch import RULES, Sketch, applied_once, declines, lacks
+from tests.rules.table import generates
 from tests.support import apply_rule, assert_same, random_feeds, session
 
 TYPES = ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
@@ -55,13 +56,14 @@ def test_known_values_let_casts_cancel():
     assert applied_once("merge-casts", s.model(cast(s, cast(s, index, "uint8"), "int64"))).ops == ["ArgMax"]
 
 
-def test_casts_by_other_routes():
-    def to_bool(s):
-        s.vary(11, ["float32", "int32", "int64"])
-        x = s.op("Sign", s.input(9))
-        return cast(s, s.op("Abs", x) if s.random() < 0.5 else x, "bool")
+@generates("cast-to-bool-as-comparison", then=lacks("Cast"))
+def to_bool(s):
+    s.vary(11, ["float32", "int32", "int64"])
+    x = s.op("Sign", s.input(9))
+    return cast(s, s.op("Abs", x) if s.random() < 0.5 else x, "bool")
 
-    holds("cast-to-bool-as-comparison", to_bool, then=lacks("Cast"))
+
+def test_casts_by_other_routes():
     assert applied_once("cast-from-bool-as-where", single("Cast", [9], dtype="bool", to=1)).ops == ["Where"]
     assert applied_once("cast-in-two-steps", single("Cast", [9], dtype="uint8", to=7)).ops == ["Cast", "Cast"]
     assert declines("cast-in-two-steps", single("Cast", [9], dtype="int64", to=11))
@@ -101,10 +103,12 @@ def test_ranges_hold_every_value():
     assert bounded > 30
 
 
+generates("narrow-int64", integer_arithmetic, share=0.7)
+generates("narrow-int64", lambda s: integer_arithmetic(s, 2**31), share=0.1)
+generates("integers-as-floats", integer_arithmetic, share=0.5)
+
+
 def test_integers_narrow_where_they_fit():
-    holds("narrow-int64", integer_arithmetic, share=0.7)
-    holds("narrow-int64", lambda s: integer_arithmetic(s, 2**31), share=0.1)
-    holds("integers-as-floats", integer_arithmetic, share=0.5)
     assert declines("narrow-int64", single("Add", [3], np.array(1), dtype="int64"))
     s = Sketch()
     assert declines("integers-as-floats", s.model(s.op("Mul", s.op("ArgMax", s.input(9)), np.array(1000))))
@@ -134,16 +138,20 @@ def test_cast_like(dtype):
     assert "CastLike" not in applied_once("cast-like-to-cast", model).ops
 
 
+def a_float16_model_is_widened(s):
+    s.vary(9, ["float32", "float16"])
+    x, s.dtype = cast(s, s.input(2, 4), "float16"), "float16"
+    y = s.op("Where", s.op("Less", x, s.weights()), s.op("Tanh", x), s.weights(4))
+    return s.op("MatMul", y, s.weights(4, 3)), s.op("Sigmoid", y)
+
+
+def is_wide(applied):
+    return all(n.op == "Cast" or n.output.type_name != "float16" for n in load(applied.model).walk())
+
+
+generates("widen-float16", a_float16_model_is_widened, lambda node: False, then=is_wide)
+
+
 def test_a_float16_model_is_widened():
-    def draw(s):
-        s.vary(9, ["float32", "float16"])
-        x, s.dtype = cast(s, s.input(2, 4), "float16"), "float16"
-        y = s.op("Where", s.op("Less", x, s.weights()), s.op("Tanh", x), s.weights(4))
-        return s.op("MatMul", y, s.weights(4, 3)), s.op("Sigmoid", y)
-
-    def is_wide(applied):
-        return all(n.op == "Cast" or n.output.type_name != "float16" for n in load(applied.model).walk())
-
-    holds("widen-float16", draw, lambda node: False, then=is_wide)
     s = Sketch()
-    assert declines("widen-float16", s.model(*draw(s)), lambda node: node.op != "Tanh")
+    assert declines("widen-float16", s.model(*a_float16_model_is_widened(s)), lambda node: node.op != "Tanh")

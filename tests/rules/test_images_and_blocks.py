@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.rules.sketch import Sketch, conv, declines, holds, lacks
+from tests.rules.sketch import Sketch, conv, declines, lacks
+from tests.rules.table import for_each, generates
 
 
 def short_kernels(node):
@@ -24,15 +25,14 @@ def long_conv(s, groups=1, dilation=1):
     return s.op("Conv", data, weights, *bias, **settings)
 
 
-def test_blocks_become_channels():
-    holds("conv-by-blocks", long_conv, short_kernels)
+generates("conv-by-blocks", long_conv, short_kernels)
 
 
-def test_blocks_become_rows():
-    def square_kernels(node):
-        return node.op != "Conv" or sum(size > 1 for size in node.inputs[1].dims[2:]) == 2
+def square_kernels(node):
+    return node.op != "Conv" or sum(size > 1 for size in node.inputs[1].dims[2:]) == 2
 
-    holds("conv-by-blocks", long_conv, square_kernels, share=0.5)
+
+generates("conv-by-blocks", long_conv, square_kernels, share=0.5)
 
 
 def test_blocks_leave_a_lone_filter_alone():
@@ -54,15 +54,13 @@ def test_blocks_leave_an_image_alone():
     assert declines("conv-by-blocks", model, short_kernels)
 
 
-def test_a_division_by_a_root_becomes_a_power():
-    def draw(s):
-        s.vary()
-        shape = s.sizes(s.randint(1, 4))
-        root = s.op("Sqrt", s.op("Add", s.op("Abs", s.input(*shape)), s.gains()))
-        above = s.choice([None, np.ones((), s.dtype), np.ones((2, *shape), s.dtype), s.weights(*shape)])
-        return s.op("Reciprocal", root) if above is None else s.op("Div", above, root)
-
-    holds("inverse-root-to-pow", draw, then=lacks("Div", "Reciprocal", "Sqrt"))
+@generates("inverse-root-to-pow", then=lacks("Div", "Reciprocal", "Sqrt"))
+def a_division_by_a_root_becomes_a_power(s):
+    s.vary()
+    shape = s.sizes(s.randint(1, 4))
+    root = s.op("Sqrt", s.op("Add", s.op("Abs", s.input(*shape)), s.gains()))
+    above = s.choice([None, np.ones((), s.dtype), np.ones((2, *shape), s.dtype), s.weights(*shape)])
+    return s.op("Reciprocal", root) if above is None else s.op("Div", above, root)
 
 
 def test_a_root_that_is_divided_stays():
@@ -74,8 +72,8 @@ def only_images(node):
     return node.op == "Reshape" or node.output.rank == 4
 
 
-@pytest.mark.parametrize("op", ["Max", "Min", "PRelu", "Pad", "Tile", "Where"])
-def test_an_operator_gets_four_axes(op):
+@for_each(["Max", "Min", "PRelu", "Pad", "Tile", "Where"])
+def _an_operator_gets_four_axes(op):
     def draw(s):
         s.vary(since=9, dtypes=("float32",))
         shape = s.sizes(s.randint(1, 3), 3, 5)
@@ -87,7 +85,7 @@ def test_an_operator_gets_four_axes(op):
         other = s.weights(*shape[s.randint(0, len(shape)) :])
         return s.op(op, *([s.weights(*shape) > 0] if op == "Where" else []), x, other)
 
-    holds("raise-rank", draw, only_images)
+    generates("raise-rank", draw, only_images)
 
 
 def test_more_axes_must_cure_the_node():
@@ -95,27 +93,26 @@ def test_more_axes_must_cure_the_node():
     assert declines("raise-rank", s.model(s.op("Max", s.input(2, 3), s.input(3))), lambda node: False)
 
 
-def test_slices_move_before_a_reshape():
-    def draw(s):
-        s.vary()
-        before, size, after = s.randint(1, 2), s.randint(2, 6), s.sizes(2)
-        data = s.op("Relu", s.input(before, 1, size, *after))
-        view, axis, at = (
-            s.op("Reshape", data, shape=[before, size, -1]),
-            s.choice([1, -2]),
-            s.randrange(1, size),
-        )
-        if s.random() < 0.5:
-            return s.op("Split", view, outputs=2, axis=axis, split=[at, size - at])
-        return [s.op("Slice", view, starts=[a], ends=[b], axes=[axis]) for a, b in ((0, at), (at - size, 99))]
+def slices_move_before_a_reshape(s):
+    s.vary()
+    before, size, after = s.randint(1, 2), s.randint(2, 6), s.sizes(2)
+    data = s.op("Relu", s.input(before, 1, size, *after))
+    view, axis, at = (
+        s.op("Reshape", data, shape=[before, size, -1]),
+        s.choice([1, -2]),
+        s.randrange(1, size),
+    )
+    if s.random() < 0.5:
+        return s.op("Split", view, outputs=2, axis=axis, split=[at, size - at])
+    return [s.op("Slice", view, starts=[a], ends=[b], axes=[axis]) for a, b in ((0, at), (at - size, 99))]
 
-    def ends_in_reshapes(applied):
-        outputs = {output.name for output in applied.model.graph.output}
-        return all(
-            node.op_type == "Reshape" for node in applied.model.graph.node if node.output[0] in outputs
-        )
 
-    holds("slice-before-reshape", draw, then=ends_in_reshapes)
+def ends_in_reshapes(applied):
+    outputs = {output.name for output in applied.model.graph.output}
+    return all(node.op_type == "Reshape" for node in applied.model.graph.node if node.output[0] in outputs)
+
+
+generates("slice-before-reshape", slices_move_before_a_reshape, then=ends_in_reshapes)
 
 
 def test_slices_stay_on_an_axis_that_the_reshape_made():
@@ -131,8 +128,8 @@ def test_slices_stay_if_the_whole_is_read_too():
     assert declines("slice-before-reshape", s.model(part, s.op("Relu", view)))
 
 
-@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMean", "ReduceSum"])
-def test_a_reduction_keeps_the_axes_that_a_reshape_restores(op):
+@for_each(["ReduceMax", "ReduceMean", "ReduceSum"])
+def _a_reduction_keeps_the_axes_that_a_reshape_restores(op):
     def draw(s):
         s.vary(since=11)
         shape = s.sizes(s.randint(2, 4), 2)
@@ -142,7 +139,7 @@ def test_a_reduction_keeps_the_axes_that_a_reshape_restores(op):
         )
         return s.op("Reshape", reduced, shape=[1 if axis in axes else n for axis, n in enumerate(shape)])
 
-    holds("keep-reduced-axes", draw, then=lacks("Reshape"))
+    generates("keep-reduced-axes", draw, then=lacks("Reshape"))
 
 
 def test_an_axis_that_comes_back_elsewhere_is_not_kept():
@@ -151,30 +148,36 @@ def test_an_axis_that_comes_back_elsewhere_is_not_kept():
     assert declines("keep-reduced-axes", s.model(s.op("Reshape", reduced, shape=[3, 1])))
 
 
-@pytest.mark.parametrize(("op", "idle"), [("Max", -np.inf), ("Min", np.inf)])
-def test_only_an_idle_infinite_bound_goes(op, idle):
-    def draw(s, bound=idle, shape=()):
-        s.vary(since=9)
-        operands = [s.op("Tanh", s.input(*s.sizes(2))), np.full(shape, bound, s.dtype)]
-        return s.op("Neg", s.op(op, *s.sample(operands, 2)))
-
-    holds("drop-infinite-bound", draw, then=lacks(op))
-    for oddity in ({"bound": -idle}, {"shape": (2, 1, 1)}):
-        s = Sketch()
-        assert declines("drop-infinite-bound", s.model(draw(s, **oddity)))
+def bounded(s, sign=1, shape=()):
+    s.vary(since=9)
+    op, idle = s.choice([("Max", -np.inf), ("Min", np.inf)])
+    operands = [s.op("Tanh", s.input(*s.sizes(2))), np.full(shape, sign * idle, s.dtype)]
+    return s.op("Neg", s.op(op, *s.sample(operands, 2)))
 
 
-def test_a_layer_norm_gets_its_defaults_written_out():
-    def draw(s):
-        s.vary(since=17)
-        width = s.randint(4, 8)
-        given = s.choice([{}, {"axis": 1}, {"epsilon": 0.01}])
-        return s.op("LayerNormalization", s.input(2, width), s.gains(width), s.weights(width), **given)
+generates("drop-infinite-bound", bounded, then=lacks("Max", "Min"))
 
-    def has_both(applied):
-        return {"axis", "epsilon"} <= {attribute.name for attribute in applied.model.graph.node[0].attribute}
 
-    holds("spell-out-defaults", draw, then=has_both)
+def test_only_an_idle_infinite_bound_goes():
+    for seed in range(8):
+        s = Sketch(seed)
+        assert declines(
+            "drop-infinite-bound", s.model(bounded(s, -1) if seed % 2 else bounded(s, 1, (2, 1, 1)))
+        )
+
+
+def a_layer_norm_gets_its_defaults_written_out(s):
+    s.vary(since=17)
+    width = s.randint(4, 8)
+    given = s.choice([{}, {"axis": 1}, {"epsilon": 0.01}])
+    return s.op("LayerNormalization", s.input(2, width), s.gains(width), s.weights(width), **given)
+
+
+def has_both(applied):
+    return {"axis", "epsilon"} <= {attribute.name for attribute in applied.model.graph.node[0].attribute}
+
+
+generates("spell-out-defaults", a_layer_norm_gets_its_defaults_written_out, then=has_both)
 
 
 def scaled_product(s, *scale_shape):
@@ -188,8 +191,7 @@ def scaled_product(s, *scale_shape):
     )
 
 
-def test_a_scale_moves_behind_a_product():
-    holds("scale-after-product", scaled_product, then=lambda applied: applied.ops[-1] == "Mul")
+generates("scale-after-product", scaled_product, then=lambda applied: applied.ops[-1] == "Mul")
 
 
 def test_a_scale_that_varies_stays():
@@ -197,13 +199,11 @@ def test_a_scale_that_varies_stays():
     assert declines("scale-after-product", s.model(scaled_product(s, 2, 1, 1)))
 
 
-def test_rows_become_channels():
-    def draw(s):
-        s.vary()
-        data = s.input(s.randint(1, 2), 3, s.randint(2, 8), s.randint(1, 5))
-        return conv(s, data, 3, 2, kernel_shape=[1, 1])
-
-    holds("conv-rows-to-channels", draw)
+@generates("conv-rows-to-channels")
+def rows_become_channels(s):
+    s.vary()
+    data = s.input(s.randint(1, 2), 3, s.randint(2, 8), s.randint(1, 5))
+    return conv(s, data, 3, 2, kernel_shape=[1, 1])
 
 
 @pytest.mark.parametrize("oddity", [{"kernel_shape": [1, 3]}, {"strides": [2, 1]}, {"pads": [1, 0, 0, 0]}])

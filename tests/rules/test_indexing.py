@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.rules.numerics import axis_of, rewritten, run, shape, single
-from tests.rules.sketch import RULES, Sketch, applied_once, declines, holds, lacks, refusing
+from tests.rules.sketch import RULES, Sketch, applied_once, declines, lacks, refusing
+from tests.rules.table import for_each, generates
 from tests.support import apply_rule
 
 TYPES = ("float32", "float16", "int64")
@@ -21,10 +22,12 @@ def gather(s):
     return s.op("Gather", s.input(*dims), indices(s, dims[axis], *shape(s, 0, 2)), axis=axis)
 
 
+generates("gather-to-slices", gather, then=lacks("Gather"))
+generates("gather-to-slices", gather, refusing("Slice"), then=lacks("Gather"))
+generates("plain-gather-indices", gather)
+
+
 def test_constant_gathers():
-    holds("gather-to-slices", gather, then=lacks("Gather"))
-    holds("gather-to-slices", gather, refusing("Slice"), then=lacks("Gather"))
-    holds("plain-gather-indices", gather)
     assert declines("gather-to-slices", single("Gather", [3], np.array([3])))
     assert declines("gather-to-slices", single("Gather", [300], np.random.default_rng(0).permutation(300)))
 
@@ -34,30 +37,32 @@ def computed_indices(s, size, *dims):
     return s.op("Sub", scores, np.array(size))
 
 
-def test_lookups_with_computed_indices():
-    def draw(s):
-        s.vary(11, ["float32"])
-        return s.op("Gather", s.weights(5, *shape(s, 0, 2)), computed_indices(s, 5, *shape(s, 1, 2)))
+@generates("lookup-to-matmul", then=lacks("Gather"))
+@generates("plain-gather-indices")
+def lookups_with_computed_indices(s):
+    s.vary(11, ["float32"])
+    return s.op("Gather", s.weights(5, *shape(s, 0, 2)), computed_indices(s, 5, *shape(s, 1, 2)))
 
-    holds("lookup-to-matmul", draw, then=lacks("Gather"))
-    holds("plain-gather-indices", draw)
+
+def test_lookups_with_computed_indices():
     s = Sketch()
     assert declines(
         "lookup-to-matmul", s.model(s.op("Gather", np.float32([0, -np.inf]), computed_indices(s, 2, 3)))
     )
 
 
-def test_whole_rows_by_computed_indices():
-    def draw(s, columns=1):
-        s.vary(13, ["float32"])
-        x, rows = s.input(1, 5, 4), computed_indices(s, 5, 1, 3, columns)
-        if columns == 1 and s.random() < 0.4:
-            return s.op("GatherND", x, rows, batch_dims=1)
-        return s.op("GatherElements", x, s.op("Expand", rows, shape=[1, 3, 4]), axis=1)
+@generates("gather-rows", then=lacks("GatherND", "GatherElements", "Expand"))
+def whole_rows_by_computed_indices(s, columns=1):
+    s.vary(13, ["float32"])
+    x, rows = s.input(1, 5, 4), computed_indices(s, 5, 1, 3, columns)
+    if columns == 1 and s.random() < 0.4:
+        return s.op("GatherND", x, rows, batch_dims=1)
+    return s.op("GatherElements", x, s.op("Expand", rows, shape=[1, 3, 4]), axis=1)
 
-    holds("gather-rows", draw, then=lacks("GatherND", "GatherElements", "Expand"))
+
+def test_whole_rows_by_computed_indices():
     s = Sketch()
-    assert declines("gather-rows", s.model(draw(s, 4)))
+    assert declines("gather-rows", s.model(whole_rows_by_computed_indices(s, 4)))
 
 
 def element_indices(s, dims, axis):
@@ -70,35 +75,31 @@ def nd_indices(s, dims, *leading):
     return np.stack([indices(s, size, *leading) for size in dims[:depth]], -1)
 
 
-def test_gather_elements_and_nd():
-    def draw(s):
-        s.vary(13, TYPES)
-        dims = shape(s, 2)
-        if s.random() < 0.5:
-            axis = axis_of(s, dims)
-            return s.op("GatherElements", s.input(*dims), element_indices(s, dims, axis), axis=axis)
-        batch = s.randint(0, 1)
-        picks = nd_indices(s, dims[batch:], *dims[:batch], *shape(s, 0, 2))
-        return s.op("GatherND", s.input(*dims), picks, batch_dims=batch)
-
-    holds("resolve-constant-gather", draw, then=lacks("GatherElements", "GatherND"))
+@generates("resolve-constant-gather", then=lacks("GatherElements", "GatherND"))
+def gather_elements_and_nd(s):
+    s.vary(13, TYPES)
+    dims = shape(s, 2)
+    if s.random() < 0.5:
+        axis = axis_of(s, dims)
+        return s.op("GatherElements", s.input(*dims), element_indices(s, dims, axis), axis=axis)
+    batch = s.randint(0, 1)
+    picks = nd_indices(s, dims[batch:], *dims[:batch], *shape(s, 0, 2))
+    return s.op("GatherND", s.input(*dims), picks, batch_dims=batch)
 
 
-def test_scatters():
-    def draw(s):
-        s.vary(11, ["float32", "int64"])
-        dims = shape(s, 1, 3)
-        reduction = s.choice([None, "add", "max"]) if s.opset >= 18 else None
-        if s.random() < 0.5:
-            axis = axis_of(s, dims)
-            places = element_indices(s, dims, axis)
-            updates = s.input(*places.shape)
-            return s.op("ScatterElements", s.input(*dims), places, updates, axis=axis, reduction=reduction)
-        places = nd_indices(s, dims, *s.sizes(s.randint(1, 2), 1, 2))
-        updates = s.input(*places.shape[:-1], *dims[places.shape[-1] :])
-        return s.op("ScatterND", s.input(*dims), places, updates, reduction=reduction)
-
-    holds("resolve-constant-scatter", draw, then=lacks("ScatterElements", "ScatterND"))
+@generates("resolve-constant-scatter", then=lacks("ScatterElements", "ScatterND"))
+def scatters(s):
+    s.vary(11, ["float32", "int64"])
+    dims = shape(s, 1, 3)
+    reduction = s.choice([None, "add", "max"]) if s.opset >= 18 else None
+    if s.random() < 0.5:
+        axis = axis_of(s, dims)
+        places = element_indices(s, dims, axis)
+        updates = s.input(*places.shape)
+        return s.op("ScatterElements", s.input(*dims), places, updates, axis=axis, reduction=reduction)
+    places = nd_indices(s, dims, *s.sizes(s.randint(1, 2), 1, 2))
+    updates = s.input(*places.shape[:-1], *dims[places.shape[-1] :])
+    return s.op("ScatterND", s.input(*dims), places, updates, reduction=reduction)
 
 
 def test_slice_assignment_needs_no_gather():
@@ -108,32 +109,32 @@ def test_slice_assignment_needs_no_gather():
     assert set(applied_once("resolve-constant-scatter", model).ops) == {"Slice", "Concat"}
 
 
-def test_cache_updates_and_unpooling():
-    def cache(s):
-        s.vary(24, ["float32"])
-        mode = s.choice(["linear", "circular"])
-        starts = s.numbers.integers(0, 4 if mode == "linear" else 9, 2)
-        return s.op("TensorScatter", s.input(2, 3, 5, 2), s.input(2, 3, 2, 2), starts, mode=mode)
+@generates("resolve-tensor-scatter", then=lacks("TensorScatter"))
+def cache(s):
+    s.vary(24, ["float32"])
+    mode = s.choice(["linear", "circular"])
+    starts = s.numbers.integers(0, 4 if mode == "linear" else 9, 2)
+    return s.op("TensorScatter", s.input(2, 3, 5, 2), s.input(2, 3, 2, 2), starts, mode=mode)
 
-    def unpool(s):
-        s.vary(9, ["float32"])
-        places = s.numbers.permutation(32)[:8].reshape(1, 2, 2, 2)
-        return s.op("MaxUnpool", s.input(1, 2, 2, 2), places, kernel_shape=[2, 2], strides=[2, 2])
 
-    holds("resolve-tensor-scatter", cache, then=lacks("TensorScatter"))
-    holds("resolve-constant-unpool", unpool, then=lacks("MaxUnpool"))
+@generates("resolve-constant-unpool", then=lacks("MaxUnpool"))
+def unpool(s):
+    s.vary(9, ["float32"])
+    places = s.numbers.permutation(32)[:8].reshape(1, 2, 2, 2)
+    return s.op("MaxUnpool", s.input(1, 2, 2, 2), places, kernel_shape=[2, 2], strides=[2, 2])
+
+
+@generates("resolve-reverse-sequence", then=lacks("ReverseSequence"))
+def reverse(s):
+    s.vary(10, TYPES)
+    batch = s.randint(0, 1)
+    lengths = s.numbers.integers(1, 5, 4)
+    return s.op(
+        "ReverseSequence", s.input(4, 4, *shape(s, 0, 2)), lengths, batch_axis=batch, time_axis=1 - batch
+    )
 
 
 def test_compress_and_reverse_sequence():
-    def reverse(s):
-        s.vary(10, TYPES)
-        batch = s.randint(0, 1)
-        lengths = s.numbers.integers(1, 5, 4)
-        return s.op(
-            "ReverseSequence", s.input(4, 4, *shape(s, 0, 2)), lengths, batch_axis=batch, time_axis=1 - batch
-        )
-
-    holds("resolve-reverse-sequence", reverse, then=lacks("ReverseSequence"))
     values, condition = np.arange(12, dtype=np.float32).reshape(3, 4), np.array([True, False, True])
     for axis in (None, 0, -1):
         model = rewritten(single("Compress", [3, 4], condition, axis=axis), "resolve-constant-compress")
@@ -155,9 +156,9 @@ def one_slice(s, **settings):
     return any_slice(s, s.input(*dims), len(dims), **settings)
 
 
-@pytest.mark.parametrize("name", ["slice-one-axis-at-a-time", "slice-to-gather", "unstride-slice"])
-def test_strided_and_reversed_slices(name):
-    holds(name, one_slice, share=0.6)
+@for_each(["slice-one-axis-at-a-time", "slice-to-gather", "unstride-slice"])
+def _strided_and_reversed_slices(name):
+    generates(name, one_slice, share=0.6)
 
 
 @pytest.mark.parametrize("size", [64, 128, 201])
@@ -166,30 +167,32 @@ def test_long_axes_reverse_in_two_rounds(size):
     assert len(applied_once("unstride-slice", model).ops) < 100
 
 
+@generates("merge-slices", then=lambda applied: applied.ops.count("Slice") <= 1)
+def twice(s):
+    s.vary(10, TYPES)
+    return any_slice(s, any_slice(s, s.input(20, 17), 2), 2)
+
+
+@generates("slice-of-concat", share=0.5, then=lacks("Concat"))
+def of_concat(s):
+    s.vary(10, TYPES)
+    start, joined = s.randrange(0, 7), s.op("Concat", s.input(2, 3), s.input(2, 5), axis=1)
+    return s.op("Slice", joined, starts=[start], ends=[start + 2], axes=[1])
+
+
 def test_slices_merge():
-    def twice(s):
-        s.vary(10, TYPES)
-        return any_slice(s, any_slice(s, s.input(20, 17), 2), 2)
-
-    def of_concat(s):
-        s.vary(10, TYPES)
-        start, joined = s.randrange(0, 7), s.op("Concat", s.input(2, 3), s.input(2, 5), axis=1)
-        return s.op("Slice", joined, starts=[start], ends=[start + 2], axes=[1])
-
-    holds("merge-slices", twice, then=lambda applied: applied.ops.count("Slice") <= 1)
-    holds("slice-of-concat", of_concat, share=0.5, then=lacks("Concat"))
     assert declines("merge-slices", single("Slice", [4], starts=[-1], ends=[-9], axes=[0], steps=[-1]))
     assert "Slice" not in applied_once("merge-slices", single("Slice", [4, 2], starts=[9], ends=[9])).ops
 
 
-def test_splits_and_slices_stand_for_each_other():
-    def split(s):
-        s.vary(dtypes=TYPES)
-        sizes = s.sizes(3)
-        return s.op("Split", s.input(2, sum(sizes)), axis=1, split=sizes, outputs=3)
+@generates("split-to-slices", then=lacks("Split"))
+def split(s):
+    s.vary(dtypes=TYPES)
+    sizes = s.sizes(3)
+    return s.op("Split", s.input(2, sum(sizes)), axis=1, split=sizes, outputs=3)
 
-    holds("split-to-slices", split, then=lacks("Split"))
-    holds("slice-to-split", lambda s: one_slice(s, steps=[1]), then=lacks("Slice"))
+
+generates("slice-to-split", lambda s: one_slice(s, steps=[1]), then=lacks("Slice"))
 
 
 def expand(s, x=None):
@@ -199,19 +202,23 @@ def expand(s, x=None):
     return s.op("Expand", s.input(*small), shape=dims), dims
 
 
+@generates("repeat-to-concat", then=lacks("Tile"))
+def tile(s):
+    s.vary(dtypes=TYPES)
+    return s.op("Tile", s.input(2, 3), repeats=[s.choice([1, 3, 9, 70]), s.randint(1, 3)])
+
+
+@generates("broadcast-without-expand", then=lacks("Expand"))
+def added(s):
+    wide, dims = expand(s)
+    return s.op("Add", wide, s.input(*dims))
+
+
+for name in ("expand-to-mul", "expand-to-tile", "repeat-to-concat"):
+    generates(name, lambda s: expand(s)[0], then=lacks("Expand"))
+
+
 def test_repeats():
-    def tile(s):
-        s.vary(dtypes=TYPES)
-        return s.op("Tile", s.input(2, 3), repeats=[s.choice([1, 3, 9, 70]), s.randint(1, 3)])
-
-    def added(s):
-        wide, dims = expand(s)
-        return s.op("Add", wide, s.input(*dims))
-
-    for name in ("expand-to-mul", "expand-to-tile", "repeat-to-concat"):
-        holds(name, lambda s: expand(s)[0], then=lacks("Expand"))
-    holds("repeat-to-concat", tile, then=lacks("Tile"))
-    holds("broadcast-without-expand", added, then=lacks("Expand"))
     assert applied_once("drop-needless-repeat", single("Expand", [3], shape=[1, 3])).ops == ["Reshape"]
     assert declines("drop-needless-repeat", single("Expand", [3], shape=[2, 3]))
     s, t = Sketch(), Sketch()
@@ -235,27 +242,28 @@ def test_concats():
     )
 
 
-def test_one_token_enters_a_cache_by_where():
-    def draw(s):
-        s.vary(24, ["float32"])
-        batch, mode = s.randint(1, 2), s.choice(["linear", "circular"])
-        position = s.op("ArgMax", s.input(5 if mode == "linear" else 12, batch), axis=0, keepdims=0)
-        return s.op("TensorScatter", s.input(batch, 3, 5, 2), s.input(batch, 3, 1, 2), position, mode=mode)
+@generates("tensor-scatter-to-where", then=lacks("TensorScatter"))
+@generates(
+    "tensor-scatter-to-where", accepts=lambda node: node.inputs[-1].is_float, then=lacks("TensorScatter")
+)
+def one_token_enters_a_cache_by_where(s):
+    s.vary(24, ["float32"])
+    batch, mode = s.randint(1, 2), s.choice(["linear", "circular"])
+    position = s.op("ArgMax", s.input(5 if mode == "linear" else 12, batch), axis=0, keepdims=0)
+    return s.op("TensorScatter", s.input(batch, 3, 5, 2), s.input(batch, 3, 1, 2), position, mode=mode)
 
-    holds("tensor-scatter-to-where", draw, then=lacks("TensorScatter"))
-    holds("tensor-scatter-to-where", draw, lambda node: node.inputs[-1].is_float, then=lacks("TensorScatter"))
+
+@generates("plain-gather-nd", then=lambda applied: applied.ops[-2] == "GatherND")
+def gather_nd_loses_its_batch_axes(s, tables=1):
+    s.vary(13, ["float32"])
+    batch = [tables, 1][: s.randint(1, 2)]
+    coordinates = computed_indices(s, 4, *batch, *shape(s, 1, 2), 2)
+    return s.op("GatherND", s.input(*batch, 4, 5, *shape(s, 0, 2)), coordinates, batch_dims=len(batch))
 
 
 def test_gather_nd_loses_its_batch_axes():
-    def draw(s, tables=1):
-        s.vary(13, ["float32"])
-        batch = [tables, 1][: s.randint(1, 2)]
-        coordinates = computed_indices(s, 4, *batch, *shape(s, 1, 2), 2)
-        return s.op("GatherND", s.input(*batch, 4, 5, *shape(s, 0, 2)), coordinates, batch_dims=len(batch))
-
-    holds("plain-gather-nd", draw, then=lambda applied: applied.ops[-2] == "GatherND")
     s = Sketch()
-    assert declines("plain-gather-nd", s.model(draw(s, 2)))
+    assert declines("plain-gather-nd", s.model(gather_nd_loses_its_batch_axes(s, 2)))
 
 
 @pytest.mark.parametrize(

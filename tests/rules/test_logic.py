@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tests.rules.numerics import axis_of, rewritten, run, shape, single
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks
+from tests.rules.sketch import Sketch, applied_once, declines, lacks
+from tests.rules.table import generates
 from tests.support import assert_same, parse
 
 NUMBERS = ("float32", "int32", "int64")
@@ -17,14 +18,16 @@ def comparison(ops, dtypes=NUMBERS):
     return draw
 
 
+generates("mirror-comparison", comparison("Less LessOrEqual"), then=lacks("Less", "LessOrEqual"))
+generates(
+    "decompose-comparison",
+    comparison("Equal LessOrEqual GreaterOrEqual"),
+    then=lacks("Equal", "LessOrEqual"),
+)
+generates("compare-as-floats", comparison("Equal Less GreaterOrEqual", ["int32", "int64"]))
+
+
 def test_comparisons():
-    holds("mirror-comparison", comparison("Less LessOrEqual"), then=lacks("Less", "LessOrEqual"))
-    holds(
-        "decompose-comparison",
-        comparison("Equal LessOrEqual GreaterOrEqual"),
-        then=lacks("Equal", "LessOrEqual"),
-    )
-    holds("compare-as-floats", comparison("Equal Less GreaterOrEqual", ["int32", "int64"]))
     assert declines("compare-as-floats", single("Equal", [3], np.array(2**24 + 1), dtype="int64"))
 
 
@@ -35,20 +38,20 @@ def test_not_less_is_not_greater_or_equal_for_nan():
     )
 
 
-def test_boolean_operators():
-    def draw(s, ops=("And", "Or", "Xor", "Not")):
-        s.vary(9, ["bool"])
-        op = s.choice(ops)
-        return s.op(op, s.input(3, 4), *([] if op == "Not" else [s.input(4)]))
+@generates("logic-as-floats", then=lacks("And", "Or", "Xor", "Not"))
+def boolean_operators(s, ops=("And", "Or", "Xor", "Not")):
+    s.vary(9, ["bool"])
+    op = s.choice(ops)
+    return s.op(op, s.input(3, 4), *([] if op == "Not" else [s.input(4)]))
 
-    holds("logic-as-floats", draw, then=lacks("And", "Or", "Xor", "Not"))
-    holds("decompose-xor", lambda s: draw(s, ["Xor"]), then=lacks("Xor"))
-    holds("drop-negation", lambda s: s.op("Not", draw(s, ["Not"])), then=lacks("Not"))
-    holds(
-        "drop-negation",
-        lambda s: s.op("Where", draw(s, ["Not"]), np.float32(1), np.float32(2)),
-        then=lacks("Not"),
-    )
+
+generates("decompose-xor", lambda s: boolean_operators(s, ["Xor"]), then=lacks("Xor"))
+generates("drop-negation", lambda s: s.op("Not", boolean_operators(s, ["Not"])), then=lacks("Not"))
+generates(
+    "drop-negation",
+    lambda s: s.op("Where", boolean_operators(s, ["Not"]), np.float32(1), np.float32(2)),
+    then=lacks("Not"),
+)
 
 
 def test_is_nan():
@@ -63,17 +66,15 @@ def test_binarizer():
     )
 
 
-def test_where_becomes_arithmetic():
-    def draw(s):
-        s.vary(9, NUMBERS)
-        fills = [0, 3] + ([-np.inf, np.finfo(np.float32).min] if s.dtype == "float32" else [])
-        branches = [
-            s.input(*s.choice([(3, 4), (4,)])),
-            s.choice([s.input(3, 1), np.array(s.choice(fills), s.dtype)]),
-        ]
-        return s.op("Where", s.op("Greater", s.input(2, 1, 4), np.zeros((), s.dtype)), *s.sample(branches, 2))
-
-    holds("where-to-arithmetic", draw, then=lacks("Where"))
+@generates("where-to-arithmetic", then=lacks("Where"))
+def where_becomes_arithmetic(s):
+    s.vary(9, NUMBERS)
+    fills = [0, 3] + ([-np.inf, np.finfo(np.float32).min] if s.dtype == "float32" else [])
+    branches = [
+        s.input(*s.choice([(3, 4), (4,)])),
+        s.choice([s.input(3, 1), np.array(s.choice(fills), s.dtype)]),
+    ]
+    return s.op("Where", s.op("Greater", s.input(2, 1, 4), np.zeros((), s.dtype)), *s.sample(branches, 2))
 
 
 @pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min])
@@ -116,20 +117,20 @@ def test_a_settled_where_keeps_its_shape():
     )
 
 
+@generates("trilu-to-where", then=lacks("Trilu"))
+def trilu(s):
+    s.vary(14, ["float32", "int64", "bool"])
+    return s.op("Trilu", s.input(*shape(s, 2)), np.array(s.randint(-2, 2)), upper=s.randint(0, 1))
+
+
+@generates("decompose-one-hot", then=lacks("OneHot"))
+def one_hot(s):
+    s.vary(11, ["int64"])
+    dims, values = shape(s, 1, 3), np.float32(s.choice([[0, 1], [-1, 3]]))
+    return s.op("OneHot", s.input(*dims), np.array(s.choice([3, 2500])), values, axis=axis_of(s, [0, *dims]))
+
+
 def test_trilu_and_one_hot():
-    def trilu(s):
-        s.vary(14, ["float32", "int64", "bool"])
-        return s.op("Trilu", s.input(*shape(s, 2)), np.array(s.randint(-2, 2)), upper=s.randint(0, 1))
-
-    def one_hot(s):
-        s.vary(11, ["int64"])
-        dims, values = shape(s, 1, 3), np.float32(s.choice([[0, 1], [-1, 3]]))
-        return s.op(
-            "OneHot", s.input(*dims), np.array(s.choice([3, 2500])), values, axis=axis_of(s, [0, *dims])
-        )
-
-    holds("trilu-to-where", trilu, then=lacks("Trilu"))
-    holds("decompose-one-hot", one_hot, then=lacks("OneHot"))
     kept = run(rewritten(single("Trilu", [2, 2]), "trilu-to-where"), np.full((2, 2), np.inf, np.float32))
     assert kept.tolist() == [[np.inf, np.inf], [0, np.inf]]
 
@@ -146,7 +147,9 @@ def guarded_attention(s, hidden=-np.inf):
     return s.op("Where", s.op("IsNaN", weights), np.float32(0), weights)
 
 
+generates("unguard-softmax", guarded_attention, then=lacks("IsNaN", "Where"))
+
+
 def test_rows_that_a_mask_hides_whole_stay_zero():
-    holds("unguard-softmax", guarded_attention, then=lacks("IsNaN", "Where"))
     s = Sketch()
     assert declines("unguard-softmax", s.model(guarded_attention(s, np.inf)))

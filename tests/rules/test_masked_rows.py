@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from graphfit.rulebook.indexing.masked_rows import compute_masked_rows
+from tests.rules.sketch import lacks
+from tests.rules.table import for_each, generates
 from tests.support import apply_rule, assert_same, parse
 
 CONSTANTS = {
@@ -14,7 +16,7 @@ CONSTANTS = {
 }
 
 
-def masked(body):
+def masked(body, **drawn):
     """`y[mask] = new`, where `body` makes `new` from the selected `rows`, each of 4 values."""
     text = f"""(float[2,3,4] x, float[2,3] key) => (float[2,3,4] y) {{
         mask = Greater(key, limit)
@@ -25,11 +27,10 @@ def masked(body):
         {"count = Gather(size, zero)" * ("count" in body)}
         {body}
         y = ScatterND(x, places, new) }}"""
-    return parse(text, CONSTANTS)
+    return parse(text, CONSTANTS | drawn)
 
 
-@pytest.mark.parametrize(
-    "body",
+@for_each(
     [
         "new = Tanh(rows)",
         "a = Softmax<axis=-1>(rows)  b = CumSum(a, step)  new = MatMul(b, w)",
@@ -39,13 +40,12 @@ def masked(body):
         # rows[:, 0] = rows.max(1), as PyTorch exports it.
         """r = Range(zero, count, step)  a = Reshape(r, column)  b = Mul(a, first)  at = Concat<axis=2>(a, b)
         top = ReduceMax<axes=[1]>(rows)  new = ScatterND(rows, at, top)""",
-    ],
+    ]
 )
-def test_rows_by_themselves(body):
-    model = masked(body)
-    applied = apply_rule(compute_masked_rows, model)
-    assert "NonZero" not in applied.ops, applied.skips
-    assert_same(model, applied.model)
+def _rows_by_themselves(body):
+    generates(
+        "compute-masked-rows", lambda s: masked(body, w=s.weights(4, 4)), then=lacks("NonZero"), cases=2
+    )
 
 
 @pytest.mark.parametrize(

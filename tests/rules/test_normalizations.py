@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tests.rules.numerics import axis_of, rewritten, run, run_in_float16, single
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing
+from tests.rules.sketch import Sketch, applied_once, declines, lacks, refusing
+from tests.rules.table import for_each, generates
 
 FLOAT = ["float32"]
 
@@ -20,11 +21,11 @@ def trailing_norm(op, since, outputs=(1,)):
     return draw
 
 
-@pytest.mark.parametrize("accepts", [refusing(), refusing("ReduceMax")])
-def test_layer_and_rms_norm_decompose(accepts):
+@for_each([refusing(), refusing("ReduceMax")])
+def _layer_and_rms_norm_decompose(accepts):
     draw = trailing_norm("LayerNormalization", 17, (1, 3))
-    holds("decompose-layer-norm", draw, accepts, then=lacks("LayerNormalization"))
-    holds(
+    generates("decompose-layer-norm", draw, accepts, then=lacks("LayerNormalization"))
+    generates(
         "decompose-rms-norm", trailing_norm("RMSNormalization", 23), accepts, then=lacks("RMSNormalization")
     )
 
@@ -39,31 +40,41 @@ def test_layer_norm_survives_float16(size):
     )
 
 
+generates("normalize-last-axis", trailing_norm("LayerNormalization", 17), share=0.8)
+generates("normalize-last-axis", trailing_norm("RMSNormalization", 23), share=0.8)
+generates(
+    "layer-norm-to-instance-norm",
+    trailing_norm("LayerNormalization", 17),
+    then=lacks("LayerNormalization"),
+)
+
+
 def test_norms_move_to_the_last_axis_or_to_another_operator():
-    holds("normalize-last-axis", trailing_norm("LayerNormalization", 17), share=0.8)
-    holds("normalize-last-axis", trailing_norm("RMSNormalization", 23), share=0.8)
-    holds(
-        "layer-norm-to-instance-norm",
-        trailing_norm("LayerNormalization", 17),
-        then=lacks("LayerNormalization"),
-    )
     s = Sketch()
     with_statistics = s.model(*s.op("LayerNormalization", s.input(2, 3), s.weights(3), outputs=3))
     assert declines("normalize-last-axis", with_statistics)
     assert declines("layer-norm-to-instance-norm", with_statistics)
 
 
+@generates("decompose-instance-norm", then=lacks("InstanceNormalization"))
+def instance_and_group_norm(s, op="InstanceNormalization", since=7, **settings):
+    s.vary(since, FLOAT)
+    x = s.input(s.randint(1, 2), 6, *s.sizes(s.randint(1, 3), 3, 5))
+    return s.op(op, x, s.weights(6), s.weights(6), epsilon=s.choice([1e-5, 0.1]), **settings)
+
+
+def grouped(s):
+    return instance_and_group_norm(s, "GroupNormalization", 21, num_groups=s.choice([1, 2, 3, 6]))
+
+
+generates(
+    "instance-norm-to-layer-norm",
+    lambda s: instance_and_group_norm(s, since=17),
+    then=lacks("InstanceNormalization"),
+)
+
+
 def test_instance_and_group_norm():
-    def draw(s, op="InstanceNormalization", since=7, **settings):
-        s.vary(since, FLOAT)
-        x = s.input(s.randint(1, 2), 6, *s.sizes(s.randint(1, 3), 3, 5))
-        return s.op(op, x, s.weights(6), s.weights(6), epsilon=s.choice([1e-5, 0.1]), **settings)
-
-    def grouped(s):
-        return draw(s, "GroupNormalization", 21, num_groups=s.choice([1, 2, 3, 6]))
-
-    holds("decompose-instance-norm", draw, then=lacks("InstanceNormalization"))
-    holds("instance-norm-to-layer-norm", lambda s: draw(s, since=17), then=lacks("InstanceNormalization"))
     for seed in range(8):
         s = Sketch(seed)
         model = s.model(grouped(s))
@@ -71,14 +82,13 @@ def test_instance_and_group_norm():
         assert "GroupNormalization" not in applied_once("group-norm-to-instance-norm", model).ops
 
 
-def test_mean_variance_and_lp_norm():
-    def lp(s):
-        s.vary(9, FLOAT)
-        return s.op(
-            "LpNormalization", s.op("Relu", s.input(3, 2, 4)), axis=s.randrange(-3, 3), p=s.randint(1, 2)
-        )
+@generates("decompose-lp-norm", then=lacks("LpNormalization"))
+def lp(s):
+    s.vary(9, FLOAT)
+    return s.op("LpNormalization", s.op("Relu", s.input(3, 2, 4)), axis=s.randrange(-3, 3), p=s.randint(1, 2))
 
-    holds("decompose-lp-norm", lp, then=lacks("LpNormalization"))
+
+def test_mean_variance_and_lp_norm():
     for axes in ([0, 2, 3], [1, 2, 3]):
         applied_once(
             "decompose-mean-variance-norm",
@@ -86,23 +96,22 @@ def test_mean_variance_and_lp_norm():
         )
 
 
-def test_batch_norm_in_training_mode():
-    def draw(s, training=1):
-        s.vary(17, FLOAT)
-        inputs = (
-            s.input(2, 3, *s.sizes(s.randint(1, 2), 3, 5)),
-            s.weights(3),
-            s.weights(3),
-            s.input(3),
-            s.input(3),
-        )
-        return s.op(
-            "BatchNormalization", *inputs, training_mode=training, momentum=0.7, outputs=1 + 2 * training
-        )
+@generates("decompose-training-batch-norm", then=lacks("BatchNormalization"))
+def batch_norm_in_training_mode(s, training=1):
+    s.vary(17, FLOAT)
+    inputs = (
+        s.input(2, 3, *s.sizes(s.randint(1, 2), 3, 5)),
+        s.weights(3),
+        s.weights(3),
+        s.input(3),
+        s.input(3),
+    )
+    return s.op("BatchNormalization", *inputs, training_mode=training, momentum=0.7, outputs=1 + 2 * training)
 
-    holds("decompose-training-batch-norm", draw, then=lacks("BatchNormalization"))
+
+def test_batch_norm_in_training_mode():
     s = Sketch()
-    assert declines("decompose-training-batch-norm", s.model(draw(s, 0)))
+    assert declines("decompose-training-batch-norm", s.model(batch_norm_in_training_mode(s, 0)))
 
 
 def spelled_out(s, centred=True, axes=None, mean_axes=None, epsilon_inside=True):
@@ -121,9 +130,8 @@ def spelled_out(s, centred=True, axes=None, mean_axes=None, epsilon_inside=True)
     return y
 
 
-def test_norms_fuse():
-    holds("fuse-layer-norm", lambda s: s.vary(17, FLOAT) or spelled_out(s), then=lacks("ReduceMean"))
-    holds("fuse-rms-norm", lambda s: s.vary(23, FLOAT) or spelled_out(s, False), then=lacks("ReduceMean"))
+generates("fuse-layer-norm", lambda s: s.vary(17, FLOAT) or spelled_out(s), then=lacks("ReduceMean"))
+generates("fuse-rms-norm", lambda s: s.vary(23, FLOAT) or spelled_out(s, False), then=lacks("ReduceMean"))
 
 
 @pytest.mark.parametrize(
@@ -134,13 +142,14 @@ def test_lookalikes_are_not_layer_norm(fault):
     assert declines("fuse-layer-norm", s.model(spelled_out(s, **fault)))
 
 
-def test_l2_norm_fuses():
-    def draw(s, floor=1e-12):
-        s.vary(11, FLOAT)
-        x = s.input(2, 3, 4)
-        norm = s.op("Clip", s.op("ReduceL2", x, axes=[s.randrange(-3, 3)]), np.float32(floor))
-        return s.op("Div", x, s.op("Expand", norm, shape=[2, 3, 4]))
+@generates("fuse-l2-norm", then=lambda applied: applied.ops == ["LpNormalization"])
+def l2_norm_fuses(s, floor=1e-12):
+    s.vary(11, FLOAT)
+    x = s.input(2, 3, 4)
+    norm = s.op("Clip", s.op("ReduceL2", x, axes=[s.randrange(-3, 3)]), np.float32(floor))
+    return s.op("Div", x, s.op("Expand", norm, shape=[2, 3, 4]))
 
-    holds("fuse-l2-norm", draw, then=lambda applied: applied.ops == ["LpNormalization"])
+
+def test_l2_norm_fuses():
     s = Sketch()
-    assert declines("fuse-l2-norm", s.model(draw(s, 0.5)))
+    assert declines("fuse-l2-norm", s.model(l2_norm_fuses(s, 0.5)))

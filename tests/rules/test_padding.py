@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.rules.sketch import Sketch, conv, declines, holds, lacks, refusing, window
+from tests.rules.sketch import Sketch, conv, declines, lacks, refusing, window
+from tests.rules.table import for_each, generates
 from tests.rules.test_pooling import any_pool
 
 
@@ -14,21 +15,18 @@ def any_pad(s, low=-1):
     return s.pad(data, s.sizes(2 * rank, low, 3), mode, 2)
 
 
-@pytest.mark.parametrize("refused", [(), ("Gather",), ("Gather", "Slice")])
-def test_any_pad_is_a_concat(refused):
-    holds("pad-by-concat", any_pad, refusing(*refused), share=0.8, then=lacks("Pad"))
+@for_each([(), ("Gather",), ("Gather", "Slice")])
+def _any_pad_is_a_concat(refused):
+    generates("pad-by-concat", any_pad, refusing(*refused), share=0.8, then=lacks("Pad"))
 
 
-def test_negative_amounts_and_axes_go():
-    holds("plain-pad", any_pad, share=0.3)
+generates("plain-pad", any_pad, share=0.3)
 
 
-def test_pads_merge():
-    def draw(s):
-        s.vary()
-        return s.pad(s.pad(s.input(2, 3), s.sizes(4, 1, 2), value=3), s.sizes(4, 0, 2), value=3)
-
-    holds("merge-pads", draw, then=lambda applied: applied.ops == ["Pad"])
+@generates("merge-pads", then=lambda applied: applied.ops == ["Pad"])
+def pads_merge(s):
+    s.vary()
+    return s.pad(s.pad(s.input(2, 3), s.sizes(4, 1, 2), value=3), s.sizes(4, 0, 2), value=3)
 
 
 @pytest.mark.parametrize("first", [{"value": 1}, {"mode": "reflect"}])
@@ -37,8 +35,8 @@ def test_unlike_pads_do_not_merge(first):
     assert declines("merge-pads", s.model(s.pad(s.pad(s.input(3, 3), [1] * 4, **first), [1] * 4)))
 
 
-@pytest.mark.parametrize("op", ["Conv", "AveragePool", "MaxPool"])
-def test_a_pad_merges_into_a_window(op):
+@for_each(["Conv", "AveragePool", "MaxPool"])
+def _a_pad_merges_into_a_window(op):
     def draw(s):
         s.vary()
         rank = s.randint(1, 2)
@@ -53,7 +51,7 @@ def test_a_pad_merges_into_a_window(op):
             return conv(s, padded, 2, rank, **window(s, rank))
         return s.op(op, padded, kernel_shape=s.sizes(rank, 2, 3), strides=s.sizes(rank, 1, 2))
 
-    holds("merge-pad-into-window", draw, then=lacks("Pad"))
+    generates("merge-pad-into-window", draw, then=lacks("Pad"))
 
 
 def test_a_pad_that_the_window_would_not_add_stays():
@@ -75,15 +73,15 @@ def any_conv(s):
     return conv(s, s.input(1, 2, *s.sizes(rank, 7, 8)), 2, rank, **window(s, rank))
 
 
-@pytest.mark.parametrize("draw", [any_conv, any_pool])
-def test_padding_splits_out(draw):
-    holds("split-pad-from-window", draw, share=0.4)
+@for_each([any_conv, any_pool])
+def _padding_splits_out(draw):
+    generates("split-pad-from-window", draw, share=0.4)
 
 
-@pytest.mark.parametrize("draw", [any_conv, any_pool])
-def test_automatic_padding_becomes_explicit(draw):
+@for_each([any_conv, any_pool])
+def _automatic_padding_becomes_explicit(draw):
     def is_explicit(applied):
         attributes = [a for node in applied.model.graph.node for a in node.attribute]
         return not any(a.s.startswith(b"SAME") or (a.name == "ceil_mode" and a.i) for a in attributes)
 
-    holds("explicit-padding", draw, share=0.1, then=is_explicit)
+    generates("explicit-padding", draw, share=0.1, then=is_explicit)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.rules.numerics import rewritten, run, run_in_float16, single
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, refusing, window
+from tests.rules.sketch import Sketch, applied_once, declines, lacks, refusing, window
+from tests.rules.table import for_each, generates
 
 
 def any_pool(s, ops=("MaxPool", "AveragePool", "LpPool"), ranks=(1, 2, 3)):
@@ -20,34 +21,31 @@ def any_pool(s, ops=("MaxPool", "AveragePool", "LpPool"), ranks=(1, 2, 3)):
     return s.op(op, s.input(s.randint(1, 2), 2, *s.sizes(rank, 7, 9)), **settings)
 
 
-def test_other_ranks_become_2d():
-    holds("pool-as-2d", partial(any_pool, ranks=(1, 3)), share=0.8)
+generates("pool-as-2d", partial(any_pool, ranks=(1, 3)), share=0.8)
 
 
-def test_an_average_is_a_conv():
-    holds(
-        "average-pool-to-conv",
-        partial(any_pool, ops=["AveragePool"], ranks=(1, 2)),
-        share=0.8,
-        then=lacks("AveragePool"),
-    )
+generates(
+    "average-pool-to-conv",
+    partial(any_pool, ops=["AveragePool"], ranks=(1, 2)),
+    share=0.8,
+    then=lacks("AveragePool"),
+)
 
 
-def test_a_pool_is_made_of_slices():
-    pools = ("MaxPool", "AveragePool")
-    holds("pool-by-slices", partial(any_pool, ops=pools), share=0.5, then=lacks(*pools))
+pools = ("MaxPool", "AveragePool")
 
 
-def test_a_norm_is_made_from_a_mean():
-    holds("lp-pool-to-average", partial(any_pool, ops=["LpPool"]), share=0.8, then=lacks("LpPool"))
+generates("pool-by-slices", partial(any_pool, ops=pools), share=0.5, then=lacks(*pools))
 
 
-def test_counting_padding_flips():
-    holds("flip-count-include-pad", partial(any_pool, ops=["AveragePool"]), share=0.5)
+generates("lp-pool-to-average", partial(any_pool, ops=["LpPool"]), share=0.8, then=lacks("LpPool"))
 
 
-@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
-def test_a_large_pool_becomes_small_ones(op):
+generates("flip-count-include-pad", partial(any_pool, ops=["AveragePool"]), share=0.5)
+
+
+@for_each(["MaxPool", "AveragePool"])
+def _a_large_pool_becomes_small_ones(op):
     def draw(s):
         s.vary()
         sizes = s.sizes(2, 12, 30)
@@ -59,7 +57,7 @@ def test_a_large_pool_becomes_small_ones(op):
     def small(node):
         return max(node.attrs.get("kernel_shape", [1])) <= 4
 
-    holds("split-large-pool", draw, small, share=1 if op == "MaxPool" else 0.3)
+    generates("split-large-pool", draw, small, share=1 if op == "MaxPool" else 0.3)
 
 
 def test_indices_go_only_if_unused():
@@ -76,15 +74,15 @@ def test_indices_go_only_if_unused():
         assert declines(name, s.model(values, indices))
 
 
-@pytest.mark.parametrize("also", [(), ("ReduceMean", "ReduceMax")])
-def test_a_global_pool_takes_another_form(also):
+@for_each([(), ("ReduceMean", "ReduceMax")])
+def _a_global_pool_takes_another_form(also):
     pools = ("GlobalAveragePool", "GlobalMaxPool")
 
     def draw(s):
         s.vary()
         return s.op(s.choice(pools), s.input(2, 3, *s.sizes(s.randint(1, 3))))
 
-    holds("swap-global-pool", draw, refusing(*pools, *also), then=lacks(*pools, *also))
+    generates("swap-global-pool", draw, refusing(*pools, *also), then=lacks(*pools, *also))
 
 
 def test_only_a_window_over_the_whole_image_is_global():
@@ -97,33 +95,27 @@ def test_only_a_window_over_the_whole_image_is_global():
     )
 
 
-def test_a_global_norm_is_made_from_a_mean():
-    def draw(s):
-        s.vary(dtypes=("float32",))
-        return s.op("GlobalLpPool", s.input(2, 3, *s.sizes(2)), p=s.randint(1, 3))
-
-    holds("global-lp-pool-to-average", draw, then=lacks("GlobalLpPool"))
+@generates("global-lp-pool-to-average", then=lacks("GlobalLpPool"))
+def a_global_norm_is_made_from_a_mean(s):
+    s.vary(dtypes=("float32",))
+    return s.op("GlobalLpPool", s.input(2, 3, *s.sizes(2)), p=s.randint(1, 3))
 
 
-def test_a_reduction_of_neighbouring_axes_is_a_pool():
-    def draw(s):
-        s.vary()
-        axes = s.sample(range(4), s.randint(1, 3))
-        return s.op(
-            s.choice(["ReduceMean", "ReduceMax"]), s.input(*s.sizes(4)), axes=axes, keepdims=s.randint(0, 1)
-        )
-
-    holds("reduction-to-pool", draw, share=0.4, then=lacks("ReduceMean", "ReduceMax"))
+@generates("reduction-to-pool", share=0.4, then=lacks("ReduceMean", "ReduceMax"))
+def a_reduction_of_neighbouring_axes_is_a_pool(s):
+    s.vary()
+    axes = s.sample(range(4), s.randint(1, 3))
+    return s.op(
+        s.choice(["ReduceMean", "ReduceMax"]), s.input(*s.sizes(4)), axes=axes, keepdims=s.randint(0, 1)
+    )
 
 
-def test_lrn_is_spelled_out():
-    def draw(s):
-        s.vary(dtypes=("float32",))
-        return s.op(
-            "LRN", s.input(2, 6, 3, 2), size=s.choice([1, 3, 5]), alpha=s.random() / 100, beta=0.6, bias=2.0
-        )
-
-    holds("decompose-lrn", draw, then=lacks("LRN"))
+@generates("decompose-lrn", then=lacks("LRN"))
+def lrn_is_spelled_out(s):
+    s.vary(dtypes=("float32",))
+    return s.op(
+        "LRN", s.input(2, 6, 3, 2), size=s.choice([1, 3, 5]), alpha=s.random() / 100, beta=0.6, bias=2.0
+    )
 
 
 def test_lrn_does_not_square_float16():

@@ -2,23 +2,22 @@ import numpy as np
 import pytest
 
 from tests.rules.numerics import rewritten, run, shape, single
-from tests.rules.sketch import RULES, Sketch, applied_once, declines, holds, lacks
+from tests.rules.sketch import RULES, Sketch, applied_once, declines, lacks
+from tests.rules.table import generates
 from tests.support import apply_rule, parse
 
 FLOAT = ["float32"]
 
 
-def test_random_einsums():
-    def draw(s):
-        s.vary(13, FLOAT)
-        sizes = dict(zip("abcdE", s.sizes(5), strict=True))
-        terms = ["".join(s.sample(list(sizes), s.randint(1, 3))) for _ in range(s.randint(1, 3))]
-        used = sorted(set("".join(terms)))
-        output = "".join(s.sample(used, s.randint(0, len(used))))
-        inputs = [s.op("Abs", s.input(*(sizes[label] for label in term))) for term in terms]
-        return s.op("Einsum", *inputs, equation=f"{','.join(terms)}->{output}")
-
-    holds("decompose-einsum", draw, then=lacks("Einsum"))
+@generates("decompose-einsum", then=lacks("Einsum"))
+def random_einsums(s):
+    s.vary(13, FLOAT)
+    sizes = dict(zip("abcdE", s.sizes(5), strict=True))
+    terms = ["".join(s.sample(list(sizes), s.randint(1, 3))) for _ in range(s.randint(1, 3))]
+    used = sorted(set("".join(terms)))
+    output = "".join(s.sample(used, s.randint(0, len(used))))
+    inputs = [s.op("Abs", s.input(*(sizes[label] for label in term))) for term in terms]
+    return s.op("Einsum", *inputs, equation=f"{','.join(terms)}->{output}")
 
 
 @pytest.mark.parametrize(
@@ -55,31 +54,31 @@ def linear(s):
     return s.op("MatMul", s.input(*shape(s, 0, 3), 4), s.weights(4, 3))
 
 
+generates("gemm-to-matmul", gemm, then=lacks("Gemm"))
+generates("plain-gemm", gemm)
+generates("plain-gemm", linear, then=lacks("MatMul"))
+generates("matmul-to-conv", linear, then=lacks("MatMul"))
+generates("matmul-to-conv", lambda s: s.op("MatMul", s.weights(3, 4), s.input(*shape(s, 0, 2), 4, 2)))
+
+
 def test_gemm_forms():
-    holds("gemm-to-matmul", gemm, then=lacks("Gemm"))
-    holds("plain-gemm", gemm)
-    holds("plain-gemm", linear, then=lacks("MatMul"))
-    holds("matmul-to-conv", linear, then=lacks("MatMul"))
-    holds("matmul-to-conv", lambda s: s.op("MatMul", s.weights(3, 4), s.input(*shape(s, 0, 2), 4, 2)))
     for dims, fuses in (((2, 4), True), ((1, 2, 4), False)):
         s = Sketch()
         model = s.model(s.op("Add", s.weights(3), s.op("MatMul", s.input(*dims), s.weights(4, 3))))
         assert applied_once("fuse-gemm", model).ops == ["Gemm"] if fuses else declines("fuse-gemm", model)
 
 
-def test_batched_products():
-    def draw(s):
-        s.vary(9, FLOAT)
-        batch = s.sizes(3, 1, 3)
-        a, b = ([s.choice([1, size, size]) for size in batch[s.randint(0, 2) :]] for _ in range(2))
-        return s.op(
-            "MatMul",
-            s.input(*s.choice([[*a, 2, 4]] * 3 + [[4]])),
-            s.input(*s.choice([[*b, 4, 3]] * 3 + [[4]])),
-        )
-
-    holds("plain-matmul", draw)
-    holds("unbatch-matmul", draw, share=0.3)
+@generates("plain-matmul")
+@generates("unbatch-matmul", share=0.3)
+def batched_products(s):
+    s.vary(9, FLOAT)
+    batch = s.sizes(3, 1, 3)
+    a, b = ([s.choice([1, size, size]) for size in batch[s.randint(0, 2) :]] for _ in range(2))
+    return s.op(
+        "MatMul",
+        s.input(*s.choice([[*a, 2, 4]] * 3 + [[4]])),
+        s.input(*s.choice([[*b, 4, 3]] * 3 + [[4]])),
+    )
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
@@ -88,13 +87,11 @@ def test_small_determinants(order):
     assert declines("expand-determinant", single("Det", [4, 4]))
 
 
-def test_dynamic_quantization_gives_the_same_integers():
-    def draw(s):
-        s.vary(11, FLOAT)
-        x = s.input(*shape(s))
-        return s.op("DynamicQuantizeLinear", s.op("Relu", x) if s.random() < 0.3 else x, outputs=3)
-
-    holds("decompose-dynamic-quantize", draw, then=lacks("DynamicQuantizeLinear"))
+@generates("decompose-dynamic-quantize", then=lacks("DynamicQuantizeLinear"))
+def dynamic_quantization_gives_the_same_integers(s):
+    s.vary(11, FLOAT)
+    x = s.input(*shape(s))
+    return s.op("DynamicQuantizeLinear", s.op("Relu", x) if s.random() < 0.3 else x, outputs=3)
 
 
 def quantized_layer(s, conv=False, depth=8):
@@ -108,9 +105,14 @@ def quantized_layer(s, conv=False, depth=8):
     return s.op("Mul", s.op("Cast", product, to=1), scales)
 
 
+INTEGERS_GO = lacks("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear")
+
+
+generates("integer-product-to-float", lambda s: quantized_layer(s, s.random() < 0.3), then=INTEGERS_GO)
+generates("drop-dynamic-quantization", quantized_layer, then=INTEGERS_GO, within=10)
+
+
 def test_integer_products_become_float_ones():
-    gone = lacks("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear")
-    holds("integer-product-to-float", lambda s: quantized_layer(s, s.random() < 0.3), then=gone)
     s = Sketch()
     model, values = s.model(quantized_layer(s, depth=512)), s.weights(2, 3, 512)
     wanted = run(model, values)

@@ -5,30 +5,25 @@ import pytest
 
 from graphfit.formats import load
 from graphfit.rulebook.rank._shared import Shuffle
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks, up_to_rank
+from tests.rules.sketch import Sketch, applied_once, declines, lacks, up_to_rank
+from tests.rules.table import for_each, generates
 
 
 def within(limit):
     return lambda applied: all(map(up_to_rank(limit), load(applied.model).walk()))
 
 
-def test_reshapes_merge():
-    def draw(s):
-        s.vary(dtypes=("float32", "int32"))
-        data = s.op("Unsqueeze", s.op("Reshape", s.input(2, 3, 4), shape=[6, -1, 2]), axes=[s.randrange(3)])
-        return s.op(
-            "Reshape", s.op("Flatten", data, axis=s.randint(1, 3)), shape=s.choice([[0, -1], [2, 3, 4]])
-        )
-
-    holds("merge-reshapes", draw, then=lambda applied: len(applied.ops) == 1)
+@generates("merge-reshapes", then=lambda applied: len(applied.ops) == 1)
+def reshapes_merge(s):
+    s.vary(dtypes=("float32", "int32"))
+    data = s.op("Unsqueeze", s.op("Reshape", s.input(2, 3, 4), shape=[6, -1, 2]), axes=[s.randrange(3)])
+    return s.op("Reshape", s.op("Flatten", data, axis=s.randint(1, 3)), shape=s.choice([[0, -1], [2, 3, 4]]))
 
 
-def test_reshapes_name_every_size():
-    def draw(s):
-        s.vary()
-        return s.op("Flatten", s.input(*s.sizes(3)), axis=s.randrange(3))
-
-    holds("plain-reshape", draw, then=lacks("Flatten"))
+@generates("plain-reshape", then=lacks("Flatten"))
+def reshapes_name_every_size(s):
+    s.vary()
+    return s.op("Flatten", s.input(*s.sizes(3)), axis=s.randrange(3))
 
 
 @pytest.mark.parametrize("first", ["batch", 0])
@@ -49,24 +44,20 @@ def test_every_transpose_of_six_axes_has_a_plan(limit):
         assert np.array_equal(result.ravel(), values.transpose(perm).ravel())
 
 
-def test_a_shuffle_fits_in_four_axes():
-    def draw(s):
-        s.vary(dtypes=("float32", "int32"))
-        sizes = s.sizes(s.randint(5, 7), 1, 3)
-        data = s.op("Reshape", s.input(int(np.prod(sizes))), shape=sizes)
-        return s.op("Reshape", s.op("Transpose", data, perm=s.perm(len(sizes))), shape=[1, -1])
-
-    holds("lower-transpose-rank", draw, up_to_rank(4), then=within(4))
+@generates("lower-transpose-rank", accepts=up_to_rank(4), then=within(4))
+def a_shuffle_fits_in_four_axes(s):
+    s.vary(dtypes=("float32", "int32"))
+    sizes = s.sizes(s.randint(5, 7), 1, 3)
+    data = s.op("Reshape", s.input(int(np.prod(sizes))), shape=sizes)
+    return s.op("Reshape", s.op("Transpose", data, perm=s.perm(len(sizes))), shape=[1, -1])
 
 
-def test_block_shuffles_become_transposes():
-    def draw(s):
-        s.vary(dtypes=("float32",))
-        op, block = s.choice(["DepthToSpace", "SpaceToDepth"]), s.randint(2, 3)
-        mode = s.choice(["DCR", "CRD"]) if op == "DepthToSpace" and s.opset >= 11 else None
-        return s.op(op, s.input(s.randint(1, 2), 2 * block**2, 6, 12), blocksize=block, mode=mode)
-
-    holds("block-shuffle-to-transposes", draw, up_to_rank(4), then=within(4))
+@generates("block-shuffle-to-transposes", accepts=up_to_rank(4), then=within(4))
+def block_shuffles_become_transposes(s):
+    s.vary(dtypes=("float32",))
+    op, block = s.choice(["DepthToSpace", "SpaceToDepth"]), s.randint(2, 3)
+    mode = s.choice(["DCR", "CRD"]) if op == "DepthToSpace" and s.opset >= 11 else None
+    return s.op(op, s.input(s.randint(1, 2), 2 * block**2, 6, 12), blocksize=block, mode=mode)
 
 
 @pytest.mark.parametrize(
@@ -87,13 +78,11 @@ def test_only_true_pixel_shuffles_fuse(dims, perm, op):
     )
 
 
-def test_a_conv_takes_in_the_shuffle_mode():
-    def draw(s):
-        s.vary(11, ("float32",))
-        data = s.op("Conv", s.input(1, 2, 3, 3), s.weights(12, 2, 1, 1), s.weights(12))
-        return s.op("DepthToSpace", data, blocksize=2, mode=s.choice(["CRD", "DCR"]))
-
-    holds("fold-shuffle-mode-into-conv", draw)
+@generates("fold-shuffle-mode-into-conv")
+def a_conv_takes_in_the_shuffle_mode(s):
+    s.vary(11, ("float32",))
+    data = s.op("Conv", s.input(1, 2, 3, 3), s.weights(12, 2, 1, 1), s.weights(12))
+    return s.op("DepthToSpace", data, blocksize=2, mode=s.choice(["CRD", "DCR"]))
 
 
 def any_operator(s, data, sizes):
@@ -122,8 +111,8 @@ def any_operator(s, data, sizes):
     )()
 
 
-@pytest.mark.parametrize("batch", range(3))
-def test_a_run_of_operators_fits_in_four_axes(batch):
+@for_each(range(3))
+def _a_run_of_operators_fits_in_four_axes(batch):
     def draw(s):
         s.seed(s.random() + batch)
         s.vary(dtypes=("float32",))
@@ -131,7 +120,7 @@ def test_a_run_of_operators_fits_in_four_axes(batch):
         data = s.op("Abs", s.op("Reshape", s.input(int(np.prod(sizes))), shape=sizes))
         return s.op("Reshape", s.op("Neg", any_operator(s, data, sizes)), shape=[-1])
 
-    holds("lower-rank", draw, up_to_rank(4), then=within(4))
+    generates("lower-rank", draw, up_to_rank(4), then=within(4))
 
 
 def test_an_accepted_rank_is_left_alone():
@@ -146,14 +135,12 @@ def test_a_form_that_was_turned_down_leaves_nothing_dangling():
     applied_once("lower-rank", s.model(s.op("Flatten", s.op("Max", *parts))), up_to_rank(3))
 
 
-def test_transposes_merge_across_a_reshape():
-    def draw(s):
-        s.vary(dtypes=("float32", "int32"))
-        first = s.op("Transpose", s.input(2, 4, 6), perm=s.perm(3))
-        shape = s.choice([[8, 6], [2, 24], [2, 2, 2, 6], [4, 1, 12], [6, 8], [3, 16]])
-        return s.op("Transpose", s.op("Reshape", first, shape=shape), perm=s.perm(len(shape)))
-
-    holds("merge-shuffles", draw, share=0.5, then=lambda applied: applied.ops.count("Transpose") <= 1)
+@generates("merge-shuffles", share=0.5, then=lambda applied: applied.ops.count("Transpose") <= 1)
+def transposes_merge_across_a_reshape(s):
+    s.vary(dtypes=("float32", "int32"))
+    first = s.op("Transpose", s.input(2, 4, 6), perm=s.perm(3))
+    shape = s.choice([[8, 6], [2, 24], [2, 2, 2, 6], [4, 1, 12], [6, 8], [3, 16]])
+    return s.op("Transpose", s.op("Reshape", first, shape=shape), perm=s.perm(len(shape)))
 
 
 def test_transposes_cancel_across_an_unsqueeze_but_not_across_a_cut():
@@ -167,13 +154,14 @@ def test_transposes_cancel_across_an_unsqueeze_but_not_across_a_cut():
     assert declines("merge-shuffles", s.model(s.op("Transpose", data)))
 
 
-def test_reshapes_merge_around_activations():
-    def draw(s):
-        s.vary()
-        data = s.op(s.choice(["Relu", "Tanh"]), s.op("Flatten", s.input(2, 3, 4)))
-        return s.op("Reshape", s.op("Sub", s.gains(), data), shape=[2, 3, 4])
+@generates("merge-reshapes-around-elementwise", then=lacks("Reshape", "Flatten"))
+def reshapes_merge_around_activations(s):
+    s.vary()
+    data = s.op(s.choice(["Relu", "Tanh"]), s.op("Flatten", s.input(2, 3, 4)))
+    return s.op("Reshape", s.op("Sub", s.gains(), data), shape=[2, 3, 4])
 
-    holds("merge-reshapes-around-elementwise", draw, then=lacks("Reshape", "Flatten"))
+
+def test_reshapes_merge_around_activations():
     s = Sketch()
     data = s.op("Mul", s.op("Flatten", s.input(2, 3, 4)), s.gains(12))
     assert declines("merge-reshapes-around-elementwise", s.model(s.op("Reshape", data, shape=[24])))

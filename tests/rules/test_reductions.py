@@ -1,8 +1,8 @@
 import numpy as np
-import pytest
 
 from tests.rules.numerics import axis_of, rewritten, run, run_in_float16, shape, single
-from tests.rules.sketch import declines, holds, lacks, refusing
+from tests.rules.sketch import declines, lacks, refusing
+from tests.rules.table import for_each, generates
 
 FLOAT = ("float32",)
 NUMBERS = ("float32", "int32", "int64")
@@ -21,8 +21,7 @@ def reduction(ops, dtypes=FLOAT, largest=5):
     return draw
 
 
-@pytest.mark.parametrize(
-    ("name", "ops", "dtypes", "share"),
+@for_each(
     [
         ("decompose-norm-reduction", "ReduceL1 ReduceSumSquare", NUMBERS, 1),
         ("decompose-norm-reduction", "ReduceL2", FLOAT, 1),
@@ -33,16 +32,15 @@ def reduction(ops, dtypes=FLOAT, largest=5):
         ("reduce-by-halving", "ReduceProd", FLOAT, 1),
         ("reduce-by-halving", "ReduceSum ReduceMax ReduceMin", FLOAT, 1),
         ("reduction-to-matmul", "ReduceSum ReduceMean", FLOAT, 0.6),
-    ],
+    ]
 )
-def test_reductions_become_other_operators(name, ops, dtypes, share):
-    holds(name, reduction(ops, dtypes), share=share, then=lacks(*ops.split()))
+def _reductions_become_other_operators(name, ops, dtypes, share):
+    generates(name, reduction(ops, dtypes), share=share, then=lacks(*ops.split()))
 
 
-def test_other_forms():
-    holds("decompose-norm-reduction", reduction("ReduceL2"), refusing("ReduceMax"), then=lacks("ReduceMax"))
-    holds("reduce-with-kept-axes", reduction("ReduceSum ReduceMean ReduceMax", NUMBERS), share=0.3)
-    holds("drop-trivial-reduction", reduction("ReduceSum ReduceMean ReduceMin", NUMBERS, 1))
+generates("decompose-norm-reduction", reduction("ReduceL2"), refusing("ReduceMax"), then=lacks("ReduceMax"))
+generates("reduce-with-kept-axes", reduction("ReduceSum ReduceMean ReduceMax", NUMBERS), share=0.3)
+generates("drop-trivial-reduction", reduction("ReduceSum ReduceMean ReduceMin", NUMBERS, 1))
 
 
 def test_integers_and_real_reductions_are_left_alone():
@@ -69,36 +67,41 @@ def test_l2_survives_float16():
     np.testing.assert_allclose(got.ravel(), [5000, 5e-4, 0], 1e-2)
 
 
+@generates("arg-last-index-to-first")
+@generates("search-last-axis", share=0.2)
+def arg(s, last=1):
+    s.vary(13, FLOAT)
+    dims = shape(s)
+    tied = s.op("Sign", s.input(*dims))
+    settings = {"axis": axis_of(s, dims), "keepdims": s.randint(0, 1), "select_last_index": last}
+    return s.op(s.choice(["ArgMax", "ArgMin"]), tied, **settings)
+
+
+@generates("mirror-search")
+@generates("search-last-axis", share=0.3)
+def top(s, k=2, largest=0):
+    s.vary(11, FLOAT)
+    tied = s.op("Sign", s.input(3, 4, 3))
+    return s.op("TopK", tied, np.array([k]), axis=s.randrange(-3, 3), largest=largest, outputs=2)
+
+
+generates("mirror-search", lambda s: arg(s, s.randint(0, 1)))
+generates("top-one-to-arg-max", lambda s: top(s, 1, s.randint(0, 1)), then=lacks("TopK"))
+
+
 def test_searches_break_ties_as_before():
-    def arg(s, last=1):
-        s.vary(13, FLOAT)
-        dims = shape(s)
-        tied = s.op("Sign", s.input(*dims))
-        settings = {"axis": axis_of(s, dims), "keepdims": s.randint(0, 1), "select_last_index": last}
-        return s.op(s.choice(["ArgMax", "ArgMin"]), tied, **settings)
-
-    def top(s, k=2, largest=0):
-        s.vary(11, FLOAT)
-        tied = s.op("Sign", s.input(3, 4, 3))
-        return s.op("TopK", tied, np.array([k]), axis=s.randrange(-3, 3), largest=largest, outputs=2)
-
-    holds("arg-last-index-to-first", arg)
-    holds("mirror-search", lambda s: arg(s, s.randint(0, 1)))
-    holds("mirror-search", top)
-    holds("search-last-axis", arg, share=0.2)
-    holds("search-last-axis", top, share=0.3)
-    holds("top-one-to-arg-max", lambda s: top(s, 1, s.randint(0, 1)), then=lacks("TopK"))
     assert declines("arg-last-index-to-first", single("ArgMax", [3]))
 
 
-def test_running_sums():
-    def draw(s):
-        s.vary(11, NUMBERS)
-        dims = s.sizes(s.randint(1, 3), 1, 9)
-        axis = np.array(axis_of(s, dims))
-        return s.op("CumSum", s.input(*dims), axis, exclusive=s.randint(0, 1), reverse=s.randint(0, 1))
+@generates("cumulate-by-doubling", then=lacks("CumSum"))
+def running_sums(s):
+    s.vary(11, NUMBERS)
+    dims = s.sizes(s.randint(1, 3), 1, 9)
+    axis = np.array(axis_of(s, dims))
+    return s.op("CumSum", s.input(*dims), axis, exclusive=s.randint(0, 1), reverse=s.randint(0, 1))
 
-    holds("cumulate-by-doubling", draw, then=lacks("CumSum"))
+
+def test_running_sums():
     model = rewritten(single("CumSum", [3], np.array(0)), "cumulate-by-doubling")
     assert run(model, np.float32([1, 2, np.inf])).tolist() == [1, 3, np.inf]
     model = rewritten(single("CumProd", [3], np.array(0), opset=26), "cumulate-by-doubling")

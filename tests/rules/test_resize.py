@@ -1,7 +1,7 @@
 import numpy as np
-import pytest
 
-from tests.rules.sketch import RULES, Sketch, applied_once, declines, holds, lacks, refusing
+from tests.rules.sketch import RULES, Sketch, applied_once, declines, lacks, refusing
+from tests.rules.table import for_each, generates
 from tests.support import apply_rule
 
 COORDINATES = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
@@ -41,9 +41,9 @@ def any_resize(s):
     return resize(s, shape, where=where, mode=mode, nearest_mode=s.choice(ROUNDINGS), **settings)
 
 
-@pytest.mark.parametrize("refused", [(), ("MatMul",), ("Gather",)])
-def test_any_resize_goes_axis_by_axis(refused):
-    holds("resize-by-axis", any_resize, refusing(*refused), share=0.8, then=lacks("Resize", "Upsample"))
+@for_each([(), ("MatMul",), ("Gather",)])
+def _any_resize_goes_axis_by_axis(refused):
+    generates("resize-by-axis", any_resize, refusing(*refused), share=0.8, then=lacks("Resize", "Upsample"))
 
 
 def only(mode, where, rounding="floor"):
@@ -57,15 +57,13 @@ def only(mode, where, rounding="floor"):
     return accepts
 
 
-def test_modes_swap_only_where_they_agree():
-    def draw(s):
-        s.vary(11, ("float32", "uint8"))
-        scales = [1, 1, *s.choices([0.5, 1.5, 2, 2, 3, 4], k=2)]
-        return resize(
-            s, [1, 2, 4, 6], scales=scales, where=s.choice(COORDINATES), nearest_mode=s.choice(ROUNDINGS)
-        )
-
-    holds("swap-resize-mode", draw, only("nearest", "asymmetric"), share=0.1)
+@generates("swap-resize-mode", accepts=only("nearest", "asymmetric"), share=0.1)
+def modes_swap_only_where_they_agree(s):
+    s.vary(11, ("float32", "uint8"))
+    scales = [1, 1, *s.choices([0.5, 1.5, 2, 2, 3, 4], k=2)]
+    return resize(
+        s, [1, 2, 4, 6], scales=scales, where=s.choice(COORDINATES), nearest_mode=s.choice(ROUNDINGS)
+    )
 
 
 def test_antialias_does_nothing_when_enlarging():
@@ -83,38 +81,34 @@ def test_only_the_approximate_rule_changes_pixels():
     assert RULES["approximate-resize"].kind == "approximate"
 
 
-def test_other_ranks_and_layouts_become_images():
-    def draw(s):
-        s.vary(11, ("float32",))
-        shape, sizes = s.choice(
-            [
-                ([2, 3, 5], [2, 3, 8]),
-                ([1, 4, 5, 3], [1, 7, 3, 3]),
-                ([1, 2, 3, 4, 5], [1, 2, 5, 7, 4]),
-                ([3, 4], [5, 7]),
-            ]
-        )
-        return resize(s, shape, sizes=sizes, mode="linear")
-
-    holds("resize-as-image", draw, only("linear", "half_pixel"))
+@generates("resize-as-image", accepts=only("linear", "half_pixel"))
+def other_ranks_and_layouts_become_images(s):
+    s.vary(11, ("float32",))
+    shape, sizes = s.choice(
+        [
+            ([2, 3, 5], [2, 3, 8]),
+            ([1, 4, 5, 3], [1, 7, 3, 3]),
+            ([1, 2, 3, 4, 5], [1, 2, 5, 7, 4]),
+            ([3, 4], [5, 7]),
+        ]
+    )
+    return resize(s, shape, sizes=sizes, mode="linear")
 
 
-@pytest.mark.parametrize("refused", [(), ("DepthToSpace",)])
-def test_whole_factors_repeat_pixels(refused):
+@for_each([(), ("DepthToSpace",)])
+def _whole_factors_repeat_pixels(refused):
     def draw(s):
         s.vary(11)
         return resize(s, [2, 3, 3, 4], scales=[1, 1, 2, s.randint(1, 3)], nearest_mode=s.choice(ROUNDINGS))
 
-    holds("upsample-by-repeating", draw, refusing(*refused), share=0.25, then=lacks("Resize"))
+    generates("upsample-by-repeating", draw, refusing(*refused), share=0.25, then=lacks("Resize"))
 
 
-def test_halving_is_a_pool():
-    def draw(s):
-        s.vary(11, ("float32",))
-        scales = [1, 1, 0.5, s.choice([1, 0.5, 0.25])]
-        return resize(s, [1, 2, 8, 12], scales=scales, mode="linear", where=s.choice(COORDINATES))
-
-    holds("downsample-by-pooling", draw, share=0.1, then=lacks("Resize"))
+@generates("downsample-by-pooling", share=0.1, then=lacks("Resize"))
+def halving_is_a_pool(s):
+    s.vary(11, ("float32",))
+    scales = [1, 1, 0.5, s.choice([1, 0.5, 0.25])]
+    return resize(s, [1, 2, 8, 12], scales=scales, mode="linear", where=s.choice(COORDINATES))
 
 
 def test_an_idle_resize_goes_but_a_crop_of_the_same_size_stays():

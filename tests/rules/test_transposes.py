@@ -1,25 +1,22 @@
 import numpy as np
 import pytest
 
-from tests.rules.sketch import Sketch, applied_once, conv, declines, holds, lacks, window
+from tests.rules.sketch import Sketch, applied_once, conv, declines, lacks, window
+from tests.rules.table import generates
 
 
-def test_transposes_merge():
-    def draw(s):
-        s.vary(dtypes=("float32", "int64"))
-        rank = s.randint(2, 5)
-        first = s.op("Transpose", s.input(*s.sizes(rank)), perm=s.perm(rank))
-        return s.op("Transpose", first, perm=s.choice([s.perm(rank), None]))
-
-    holds("merge-transposes", draw, then=lambda applied: applied.ops.count("Transpose") <= 1)
+@generates("merge-transposes", then=lambda applied: applied.ops.count("Transpose") <= 1)
+def transposes_merge(s):
+    s.vary(dtypes=("float32", "int64"))
+    rank = s.randint(2, 5)
+    first = s.op("Transpose", s.input(*s.sizes(rank)), perm=s.perm(rank))
+    return s.op("Transpose", first, perm=s.choice([s.perm(rank), None]))
 
 
-def test_moving_unit_axes_is_a_reshape():
-    def draw(s):
-        s.vary()
-        return s.op("Transpose", s.input(*s.sample([1, 1, 3, 3], 4)), perm=s.perm(4))
-
-    holds("transpose-to-reshape", draw, share=0.2, then=lacks("Transpose"))
+@generates("transpose-to-reshape", share=0.2, then=lacks("Transpose"))
+def moving_unit_axes_is_a_reshape(s):
+    s.vary()
+    return s.op("Transpose", s.input(*s.sample([1, 1, 3, 3], 4)), perm=s.perm(4))
 
 
 def any_movable(s, data, rank):
@@ -44,41 +41,35 @@ def any_movable(s, data, rank):
     )()
 
 
-def test_a_pair_cancels_around_any_region():
-    def draw(s):
-        s.vary(dtypes=("float32",))
-        rank = s.randint(2, 4)
-        perm, sizes = s.perm(rank), s.sizes(rank, 2, 3)
-        moved = [sizes[axis] for axis in perm]
-        data = s.op(
-            "Mul", s.op("Transpose", s.input(*sizes), perm=perm), s.weights(*moved[s.randrange(rank) :])
+@generates("move-transposes", then=lacks("Transpose"))
+def a_pair_cancels_around_any_region(s):
+    s.vary(dtypes=("float32",))
+    rank = s.randint(2, 4)
+    perm, sizes = s.perm(rank), s.sizes(rank, 2, 3)
+    moved = [sizes[axis] for axis in perm]
+    data = s.op("Mul", s.op("Transpose", s.input(*sizes), perm=perm), s.weights(*moved[s.randrange(rank) :]))
+    data = s.op("Add", data, s.op("Transpose", s.input(*sizes), perm=perm))
+    data = s.op("Add", s.op("PRelu", data, s.weights(moved[-1])), s.input(moved[-1]))
+    for _ in range(s.randint(1, 4)):
+        data = any_movable(s, data, rank)
+    return s.op("Transpose", data, perm=np.argsort(perm).tolist())
+
+
+@generates("move-transposes", share=0.2)
+def regions_with_other_rims_keep_their_results(s):
+    s.vary(dtypes=("float32",))
+    tensors = [s.op("Transpose", s.input(3, 3, 3), perm=s.perm(3))]
+    for _ in range(6):
+        first, second, axis = s.choice(tensors), s.choice(tensors), s.randrange(3)
+        options = [("Add", [first, second], {}), ("Transpose", [first], {"perm": s.perm(3)})] * 2
+        op, inputs, settings = s.choice(
+            [*options, ("Softmax", [first], {"axis": axis}), ("Tanh", [first], {})]
         )
-        data = s.op("Add", data, s.op("Transpose", s.input(*sizes), perm=perm))
-        data = s.op("Add", s.op("PRelu", data, s.weights(moved[-1])), s.input(moved[-1]))
-        for _ in range(s.randint(1, 4)):
-            data = any_movable(s, data, rank)
-        return s.op("Transpose", data, perm=np.argsort(perm).tolist())
-
-    holds("move-transposes", draw, then=lacks("Transpose"))
-
-
-def test_regions_with_other_rims_keep_their_results():
-    def draw(s):
-        s.vary(dtypes=("float32",))
-        tensors = [s.op("Transpose", s.input(3, 3, 3), perm=s.perm(3))]
-        for _ in range(6):
-            first, second, axis = s.choice(tensors), s.choice(tensors), s.randrange(3)
-            options = [("Add", [first, second], {}), ("Transpose", [first], {"perm": s.perm(3)})] * 2
-            op, inputs, settings = s.choice(
-                [*options, ("Softmax", [first], {"axis": axis}), ("Tanh", [first], {})]
-            )
-            tensors.append(s.op(op, *inputs, **settings))
-        reduced = s.op("ReduceMax", tensors[-2], axes=[s.randrange(3)], keepdims=0)
-        return [tensors[-1], reduced, s.op("ArgMax", tensors[0], axis=s.randrange(3), keepdims=0)][
-            : s.randint(1, 3)
-        ]
-
-    holds("move-transposes", draw, share=0.2)
+        tensors.append(s.op(op, *inputs, **settings))
+    reduced = s.op("ReduceMax", tensors[-2], axes=[s.randrange(3)], keepdims=0)
+    return [tensors[-1], reduced, s.op("ArgMax", tensors[0], axis=s.randrange(3), keepdims=0)][
+        : s.randint(1, 3)
+    ]
 
 
 def test_per_axis_quantisation_moves():
@@ -112,52 +103,42 @@ def test_a_move_that_adds_transposes_is_not_proposed():
     assert declines("move-transposes", s.model(s.op("Add", s.op("Transpose", s.input(2, 3)), s.input(3, 2))))
 
 
-def test_gemm_takes_in_transposes():
-    def draw(s):
-        s.vary()
-        left, right = (
-            s.op("Transpose", s.input(3, 3)),
-            s.choice([s.weights(3, 3), s.op("Transpose", s.input(3, 3))]),
-        )
-        if s.random() < 0.5:
-            return s.op("MatMul", left, right)
-        return s.op(
-            "Gemm", left, right, s.weights(3), transA=s.randint(0, 1), transB=s.randint(0, 1), alpha=2.0
-        )
-
-    holds("absorb-transpose-in-gemm", draw, share=0.8)
+@generates("absorb-transpose-in-gemm", share=0.8)
+def gemm_takes_in_transposes(s):
+    s.vary()
+    left, right = (
+        s.op("Transpose", s.input(3, 3)),
+        s.choice([s.weights(3, 3), s.op("Transpose", s.input(3, 3))]),
+    )
+    if s.random() < 0.5:
+        return s.op("MatMul", left, right)
+    return s.op("Gemm", left, right, s.weights(3), transA=s.randint(0, 1), transB=s.randint(0, 1), alpha=2.0)
 
 
-def test_a_transposed_product_swaps_its_factors():
-    def draw(s):
-        s.vary()
-        if s.random() < 0.5:
-            left = s.op("Transpose", s.input(2, 3, 4), perm=[0, 2, 1])
-            return s.op("Transpose", s.op("MatMul", left, s.weights(3, 5)), perm=[0, 2, 1])
-        flags = {"transA": s.randint(0, 1), "transB": s.randint(0, 1)}
-        return s.op("Transpose", s.op("Gemm", s.input(3, 3), s.weights(3, 3), s.weights(3), **flags))
-
-    holds("absorb-transpose-after-product", draw, then=lacks("Transpose"))
+@generates("absorb-transpose-after-product", then=lacks("Transpose"))
+def a_transposed_product_swaps_its_factors(s):
+    s.vary()
+    if s.random() < 0.5:
+        left = s.op("Transpose", s.input(2, 3, 4), perm=[0, 2, 1])
+        return s.op("Transpose", s.op("MatMul", left, s.weights(3, 5)), perm=[0, 2, 1])
+    flags = {"transA": s.randint(0, 1), "transB": s.randint(0, 1)}
+    return s.op("Transpose", s.op("Gemm", s.input(3, 3), s.weights(3, 3), s.weights(3), **flags))
 
 
-def test_flattened_weights_are_reordered():
-    def draw(s):
-        s.vary()
-        data = s.op("Transpose", s.input(2, 2, 3, 4), perm=[0, *(axis + 1 for axis in s.perm(3))])
-        flat = s.op("Flatten", data)
-        if s.random() < 0.5:
-            return s.op("MatMul", flat, s.weights(24, 5))
-        return s.op("Gemm", flat, s.weights(5, 24), s.weights(5), transB=1)
-
-    holds("absorb-transpose-in-flattened-weights", draw, then=lacks("Transpose"))
+@generates("absorb-transpose-in-flattened-weights", then=lacks("Transpose"))
+def flattened_weights_are_reordered(s):
+    s.vary()
+    data = s.op("Transpose", s.input(2, 2, 3, 4), perm=[0, *(axis + 1 for axis in s.perm(3))])
+    flat = s.op("Flatten", data)
+    if s.random() < 0.5:
+        return s.op("MatMul", flat, s.weights(24, 5))
+    return s.op("Gemm", flat, s.weights(5, 24), s.weights(5), transB=1)
 
 
-def test_a_swap_of_height_and_width_passes_a_conv():
-    def draw(s):
-        s.vary()
-        return conv(s, s.op("Transpose", s.input(1, 3, 7, 9), perm=[0, 1, 3, 2]), 3, 2, **window(s, 2))
-
-    holds("absorb-transpose-in-window", draw, then=lambda applied: applied.ops == ["Conv", "Transpose"])
+@generates("absorb-transpose-in-window", then=lambda applied: applied.ops == ["Conv", "Transpose"])
+def a_swap_of_height_and_width_passes_a_conv(s):
+    s.vary()
+    return conv(s, s.op("Transpose", s.input(1, 3, 7, 9), perm=[0, 1, 3, 2]), 3, 2, **window(s, 2))
 
 
 def test_a_moved_batch_or_channel_axis_is_not_absorbed():

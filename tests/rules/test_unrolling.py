@@ -4,7 +4,8 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from tests.rules.numerics import rewritten, run
-from tests.rules.sketch import Sketch, applied_once, declines, holds, lacks
+from tests.rules.sketch import Sketch, applied_once, declines, lacks
+from tests.rules.table import for_each, generates
 from tests.support import parse
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -38,9 +39,9 @@ def recurrent(s, op, layout=None):
     return s.op(op, *inputs, outputs=2 + (op == "LSTM"), **settings)
 
 
-@pytest.mark.parametrize("op", GATES)
-def test_recurrent_layers(op):
-    holds("unroll-recurrent", lambda s: s.vary(9, ["float32"]) or recurrent(s, op), then=lacks(op))
+@for_each(GATES)
+def _recurrent_layers(op):
+    generates("unroll-recurrent", lambda s: s.vary(9, ["float32"]) or recurrent(s, op), then=lacks(op))
 
 
 @pytest.mark.parametrize("op", GATES)

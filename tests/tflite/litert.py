@@ -1,5 +1,7 @@
 """Build small TFLite models from a seed, and compare what they compute on LiteRT's built-in kernels."""
 
+from functools import wraps
+
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from hypothesis import Phase, given, settings
@@ -8,16 +10,37 @@ from hypothesis import strategies as st
 from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
 from graphfit.rewrite.catalogue import built_in_rules
+from tests.rules.table import generates
 from tests.support import apply_rule, assert_close
 
 BUILT_IN = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+FIRED = set()
 
 
-def seeded(examples=25):
-    """Give the test a `Case` for each of some seeds."""
-    cases = st.integers(0, 2**32).map(Case)
-    # A smaller seed is no simpler case, so there is nothing to shrink.
-    return lambda test: settings(max_examples=examples, phases=[Phase.generate])(given(case=cases)(test))
+def seeded(*names, examples=25):
+    """Give the test a `Case` for each of some seeds. It generates these rules' cases, so each must fire."""
+
+    def declare(test):
+        # A smaller seed is no simpler case, so there is nothing to shrink.
+        cases = given(case=st.integers(0, 2**32).map(Case))
+        drawn = settings(max_examples=examples, phases=[Phase.generate])(cases(test))
+        for name in names:
+            generates(rule_named(name).name, test, is_own_test=True)
+
+        @wraps(drawn, updated=())
+        def run_all(**parameters):
+            FIRED.clear()
+            drawn(**parameters)
+            assert {rule_named(name).name for name in names} <= FIRED
+
+        return run_all
+
+    return declare
+
+
+def rule_named(name):
+    (rule,) = (r for r in built_in_rules() if r.name in (name, f"tflite-{name}") and "tflite" in r.formats)
+    return rule
 
 
 class Case(ModelBuilder):
@@ -102,19 +125,17 @@ def interface(model):
 
 def apply(name, model, refuse=()):
     """`refuse` is the operators that the target lacks, or says so of a node."""
-    (rule,) = (r for r in built_in_rules() if r.name in (name, f"tflite-{name}") and "tflite" in r.formats)
     refuses = refuse if callable(refuse) else lambda node: node.op in refuse
-    return apply_rule(rule, model, lambda node: not refuses(node))
+    applied = apply_rule(rule := rule_named(name), model, lambda node: not refuses(node))
+    FIRED.update([rule.name] * bool(applied.count))
+    return applied
 
 
 def assert_same(before, after, within=0, resolver=BUILT_IN):
     assert interface(after) == interface(before)
     for batch in (1, 3) if any(None in shape for _, _, shape, _ in interface(before)) else (1,):
         for got, want in zip(run(after, batch, resolver), run(before, batch, resolver), strict=True):
-            if within:
-                np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=0, atol=within)
-            else:
-                assert_close(got, want)
+            assert_close(got, want, within)
 
 
 def check(name, model, refuse=(), within=0, must=True):

@@ -4,6 +4,7 @@ import pytest
 from graphfit.formats.tflite.builder import scaled
 from graphfit.formats.tflite.operators import BINARY
 from graphfit.rulebook.tflite.formulas import FORMULAS
+from tests.rules.table import generates
 from tests.tflite.litert import Case, check, leaves, seeded
 
 OPTIONS = {
@@ -17,7 +18,7 @@ FLOATS = ("DEQUANTIZE",)
 
 
 @pytest.mark.parametrize("op", sorted(FORMULAS.keys() - {"CAST", "FLOOR_MOD"}))
-@seeded(4)
+@seeded("spell-out-operator", examples=4)
 def test_formulas(op, case):
     x = case.image("float32")
     x = case.op("ABS", x) if op == "RSQRT" else x
@@ -26,14 +27,14 @@ def test_formulas(op, case):
     check("spell-out-operator", case.to_bytes(y), () if op == "SOFTMAX" else (op,))
 
 
-def test_exact_gelu_is_approximated():
-    case = Case()
-    model = case.to_bytes(case.op("GELU", case.data((500,), "float32")))
+@seeded("gelu-by-logistic", examples=3)
+def test_exact_gelu_is_approximated(case):
+    model = case.to_bytes(case.op("GELU", case.data((case.number(400, 600),), "float32")))
     leaves("spell-out-operator", model)
     check("gelu-by-logistic", model, ("GELU",), within=5e-4)
 
 
-@seeded()
+@seeded("select-to-arithmetic")
 def test_selects(case):
     x, other = case.data((40,), "float32"), case.op("ROUND", case.data((40,), "float32"))
     zero = np.float32(0)
@@ -82,6 +83,7 @@ ISLANDS = {
 
 
 @pytest.mark.parametrize("kind", ISLANDS)
+@generates("tflite-float-island-to-integers", is_own_test=True)
 def test_float_islands_keep_all_256_results(kind):
     fired = 0
     for seed in range(12):
@@ -96,7 +98,7 @@ def test_float_islands_keep_all_256_results(kind):
     assert fired >= 5
 
 
-@seeded()
+@seeded("float-island-within-a-step")
 def test_float_islands_within_a_step(case):
     kind = case.pick("relu6", "leaky", "square")
     model = island(case, lambda x: ISLANDS[kind](case, x))
@@ -124,7 +126,7 @@ def chooser(case, x):
     )()
 
 
-@seeded()
+@seeded("quantize-earlier")
 def test_conversions_cancel_across_choosers(case):
     x = case.every_value()
     moved = chooser(case, case.op("DEQUANTIZE", x))
@@ -133,7 +135,7 @@ def test_conversions_cancel_across_choosers(case):
     check("quantize-earlier", case.to_bytes(y), ("DEQUANTIZE", "QUANTIZE"))
 
 
-@seeded()
+@seeded("dequantize-later")
 def test_dequantize_moves_down(case):
     y = chooser(case, case.op("DEQUANTIZE", case.every_value()))
     assert check("dequantize-later", case.to_bytes(y))[-1] == "DEQUANTIZE"
@@ -148,7 +150,7 @@ def test_conversions_do_not_cross_arithmetic_or_other_scales():
     leaves("dequantize-later", model)
 
 
-@seeded(40)
+@seeded("quantize-operator", examples=40)
 def test_float_operators_are_quantised(case):
     function = case.pick(
         lambda x: case.layer(case.pick("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), x, kernel=(1, 2)),
@@ -159,7 +161,7 @@ def test_float_operators_are_quantised(case):
     check("quantize-operator", island(case, function, result=scaled(0.5, 3)), FLOATS, within=2)
 
 
-@seeded(80)
+@seeded("activation-to-products", examples=80)
 def test_integer_activations_become_products(case):
     op, dtype = (
         case.pick("PRELU", "LEAKY_RELU", "RELU", "RELU6", "RELU_N1_TO_1", "ABS"),
@@ -176,7 +178,7 @@ def test_integer_activations_become_products(case):
     check("activation-to-products", case.to_bytes(y), (op,))
 
 
-@seeded()
+@seeded("extreme-to-sums")
 def test_integer_extremes_become_sums(case):
     x, op = case.every_value(case.pick("int8", "uint8")), case.pick("MAXIMUM", "MINIMUM")
     other = case.pick(
@@ -210,7 +212,7 @@ def test_idle_clamps(op, zero, bound, idle):
     assert check("drop-idle-clamp", model, (op,)) if idle else leaves("drop-idle-clamp", model) == ""
 
 
-@seeded()
+@seeded("drop-vanishing-addend")
 def test_vanishing_addends(case):
     x, share = case.every_value(), case.pick(1e-9, 0.1, 0.6)
     constant = case.constant(100, "int8", scaled(x.quantization.scales[0] * share / 100))
@@ -220,7 +222,7 @@ def test_vanishing_addends(case):
     )
 
 
-@seeded()
+@seeded("merge-rescalings", "skip-rescaling")
 def test_rescalings(case):
     x = case.every_value()
     (scale,), (zero,) = x.quantization.scales, x.quantization.zero_points
@@ -236,6 +238,7 @@ def test_rescalings(case):
 
 
 @pytest.mark.parametrize("op", ["EXP", "LOG", "ELU", "GELU", "LOGISTIC", "TANH"])
+@generates("tflite-table-to-floats", is_own_test=True)
 def test_tables_run_in_floats(op):
     fired = 0
     for seed in range(10):
@@ -250,7 +253,7 @@ def test_tables_run_in_floats(op):
     assert fired >= 5
 
 
-@seeded()
+@seeded("operator-to-floats")
 def test_operators_run_in_floats(case):
     op = case.pick("HARD_SWISH", "SOFTMAX")
     y = case.op(
@@ -259,7 +262,7 @@ def test_operators_run_in_floats(case):
     assert check("operator-to-floats", case.to_bytes(y), within=1) == ["DEQUANTIZE", op, "QUANTIZE"]
 
 
-@seeded()
+@seeded("average-to-depthwise", "even-average-to-depthwise")
 def test_integer_averages(case):
     height, padding = case.pick(1, 2, 3, 5, 7), case.pick("VALID", "VALID", "SAME")
     y = case.op("AVERAGE_POOL_2D", case.every_value(), filter_height=height, filter_width=3, padding=padding)
@@ -272,7 +275,7 @@ def test_integer_averages(case):
         check("even-average-to-depthwise", model, ("AVERAGE_POOL_2D",), within=1)
 
 
-@seeded(40)
+@seeded("average-to-floats", examples=40)
 def test_integer_averages_in_floats(case):
     window = {
         "filter_height": case.number(1, 8),
@@ -284,7 +287,7 @@ def test_integer_averages_in_floats(case):
     check("average-to-floats", model, lambda node: "POOL" in node.op and not node.output.is_float)
 
 
-@seeded(40)
+@seeded("select-to-arithmetic", "threshold-to-convolutions", examples=40)
 def test_thresholds(case):
     x, op = (
         case.every_value(case.pick("int8", "float32")),
@@ -335,3 +338,22 @@ def test_rules_shared_with_onnx(name, op, operand):
     case = Case()
     operands = [] if operand is None else [np.float32(operand)]
     check(name, case.to_bytes(case.op(op, case.image("float32"), *operands)), (op,))
+
+
+@seeded("drop-idle-clamp", examples=5)
+def test_a_relu_of_what_is_never_negative_goes(case):
+    grid = scaled(case.rng.uniform(0.01, 0.2), -128)
+    check(
+        "drop-idle-clamp", case.to_bytes(case.op("RELU", case.every_value("int8", grid), quantization=grid))
+    )
+
+
+@seeded("distinct-operands", "on-four-axes", "scalars-to-vectors", examples=15)
+def test_forms_for_a_gpu(case):
+    x = case.data((case.number(1, 3), 4, 5), "float32")
+    name, op, operands = case.pick(
+        lambda: ("distinct-operands", case.pick("MUL", "SUB", "MAXIMUM"), [case.op("ABS", x)] * 2),
+        lambda: ("on-four-axes", "CONCATENATION", [x, case.floats(*x.dims)]),
+        lambda: ("scalars-to-vectors", "MUL", [x, case.op("REDUCE_MAX", x, axis=[0, 1, 2])]),
+    )()
+    check(name, case.to_bytes(case.op(op, *operands)))

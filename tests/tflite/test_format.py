@@ -243,7 +243,7 @@ OPERATORS = [
 ]
 
 
-@seeded(80)
+@seeded(examples=80)
 def test_constants_evaluate_as_litert_does(case):
     y = case.pick(*OPERATORS)(case, case.constant(case.floats(2, 3, 4) * 9, case.pick("float32", "int32")))
     (want,) = run(case.to_bytes(y))

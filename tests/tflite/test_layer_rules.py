@@ -32,7 +32,7 @@ def steps(case, data, count, **last):
     return data
 
 
-@seeded(40)
+@seeded("fold-into-layer-before", examples=40)
 def test_steps_fold_into_the_layer_before(case):
     y = any_layer(
         case, case.data((1, 5, 6, 4), "float32"), (*CONVOLUTIONS, "FULLY_CONNECTED", "TRANSPOSE_CONV")
@@ -41,7 +41,7 @@ def test_steps_fold_into_the_layer_before(case):
     assert len(check("fold-into-layer-before", case.to_bytes(y))) == 1
 
 
-@seeded(40)
+@seeded("fold-into-layer-after", examples=40)
 def test_steps_fold_into_the_layer_after(case):
     y = any_layer(case, steps(case, case.image("float32"), case.number(2, 3)))
     ops = check("fold-into-layer-after", case.to_bytes(y))
@@ -72,7 +72,7 @@ def test_what_does_not_fold():
     leaves("fold-into-layer-after", model)
 
 
-@seeded()
+@seeded("fold-into-integer-layer")
 def test_integer_steps_fold_approximately(case):
     y = any_layer(case, case.data((1, 5, 5, 2), "int8", scaled(0.01)))
     y.quantization = scaled(0.05)
@@ -82,7 +82,7 @@ def test_integer_steps_fold_approximately(case):
     assert len(check("fold-into-integer-layer", model, within=2)) == 1
 
 
-@seeded()
+@seeded("fuse-activation", "unfuse-activation")
 def test_activations_fuse_and_unfuse(case):
     y, activation = any_layer(case, case.image()), case.pick("RELU", "RELU6", "RELU_N1_TO_1")
     model = case.to_bytes(case.op(activation, y, quantization=y.quantization))
@@ -90,7 +90,7 @@ def test_activations_fuse_and_unfuse(case):
     assert check("unfuse-activation", apply("fuse-activation", model).model)[-1] == activation
 
 
-@seeded()
+@seeded("fuse-rescaling")
 def test_an_activation_that_rescales_fuses_approximately(case):
     y = any_layer(case, case.data((1, 5, 5, 2), "int8", scaled(0.01)))
     y.quantization = scaled(0.05)
@@ -99,7 +99,7 @@ def test_an_activation_that_rescales_fuses_approximately(case):
     assert len(check("fuse-rescaling", model, within=2)) == 1
 
 
-@seeded(40)
+@seeded("merge-pad-into-window", "split-pad-from-window", examples=40)
 def test_padding_moves_out_and_back_in(case):
     options = {"stride_h": case.pick(1, 2, 3), "stride_w": case.pick(1, 2), "kernel": (case.number(4, 5), 3)}
     model = case.to_bytes(case.layer(case.pick(*CONVOLUTIONS), case.image(), padding="SAME", **options))
@@ -122,7 +122,7 @@ def window_options(case):
     }
 
 
-@seeded(40)
+@seeded("unstride-conv", examples=40)
 def test_strides_move_into_channels(case):
     kernel, dilation = (case.number(1, 7), case.number(1, 4)), case.pick(1, 2)
     y = case.layer(
@@ -131,7 +131,7 @@ def test_strides_move_into_channels(case):
     check("unstride-conv", case.to_bytes(y), strided(1))
 
 
-@seeded(40)
+@seeded("stride-to-slice", examples=40)
 def test_strides_become_slices(case):
     x, (height, width) = case.image(None, 8, 17), (case.number(1, 7), case.number(1, 4))
     op = case.pick(*CONVOLUTIONS, "MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -142,7 +142,7 @@ def test_strides_become_slices(case):
     check("stride-to-slice", case.to_bytes(y), strided(3))
 
 
-@seeded()
+@seeded("undilate-kernel")
 def test_dilation_becomes_zeros(case):
     options = {
         "dilation_h_factor": 3,
@@ -153,7 +153,7 @@ def test_dilation_becomes_zeros(case):
     check("undilate-kernel", case.to_bytes(y), lambda node: node.attrs["dilation_h_factor"] > 1)
 
 
-@seeded()
+@seeded("integer-groups-to-convolutions", "ungroup-conv")
 def test_groups(case):
     groups = case.pick(2, 3, 6)
     y = case.layer("CONV_2D", case.image(depth=6), count=6, groups=groups)
@@ -178,7 +178,7 @@ def test_a_hybrid_convolution_keeps_its_input(name):
     leaves(name, case.to_bytes(y))
 
 
-@seeded()
+@seeded("split-large-pool")
 def test_large_max_pools(case):
     padding, stride = case.pick(("SAME", 1), ("VALID", 1), ("VALID", 2))
     sizes = {"filter_height": case.number(4, 9), "filter_width": case.number(2, 9)}
@@ -191,7 +191,7 @@ def test_large_max_pools(case):
     )
 
 
-@seeded()
+@seeded("batch-matmul-to-dense", "integer-matmul-to-dense")
 def test_matrix_products_by_a_constant(case):
     dtype, flags = (
         case.pick("float32", "int8"),
@@ -213,7 +213,7 @@ def test_matrix_products_by_a_constant(case):
         check("batch-matmul-to-dense", model, ("BATCH_MATMUL",))
 
 
-@seeded()
+@seeded("plain-batch-matmul")
 def test_plain_matrix_products(case):
     left = case.data((2, 3, 4, 4))
     flags = {"adj_x": case.pick(True, False), "adj_y": case.pick(True, False)}
@@ -231,7 +231,7 @@ def test_plain_matrix_products(case):
     )
 
 
-@seeded()
+@seeded("dense-to-convolution")
 def test_dense_layers(case):
     x = case.data((case.pick(None, 2), 3, 5))
     y = case.layer("FULLY_CONNECTED", x, keep_num_dims=True, fused_activation_function="RELU")
@@ -239,7 +239,7 @@ def test_dense_layers(case):
     check("dense-to-convolution", case.to_bytes(y), refuse)
 
 
-@seeded(40)
+@seeded("conv-transpose-by-subpixels", "integer-transpose-conv-to-conv", examples=40)
 def test_transposed_convolutions(case):
     x, padding = case.data((case.pick(1, 2), 3, 4, 2)), case.pick("SAME", "VALID")
     kernel, strides = [case.number(1, 5) for _ in "hw"], [case.number(1, 3) for _ in "hw"]
@@ -253,7 +253,7 @@ def test_transposed_convolutions(case):
     check(name, model, ("TRANSPOSE_CONV",), within=0 if x.is_float else 1)
 
 
-@seeded()
+@seeded("mediapipe-transpose-conv")
 def test_mediapipe_transposed_convolution(case):
     options, kernel = struct.pack("<3i", 1, 2, 2), case.number(2, 4)
     inputs = case.data((1, 3, 4, 2), "float32"), case.floats(3, kernel, kernel, 2), case.floats(3)
@@ -270,15 +270,15 @@ def test_mediapipe_transposed_convolution(case):
     ("name", "function"),
     [("Softplus", lambda x: np.logaddexp(x, 0)), ("Softsign", lambda x: x / (1 + abs(x))), ("Tanh", np.tanh)],
 )
-def test_flex_operators(name, function):
-    case = Case()
-    x = case.data((50,), "float32")
-    y = case.op(f"custom.Flex{name}", x, result_shape=(50,))
+@seeded("flex-to-builtin", examples=2)
+def test_flex_operators(name, function, case):
+    x = case.data((case.number(20, 50),), "float32")
+    y = case.op(f"custom.Flex{name}", x, result_shape=x.shape)
     given, result = run(apply("flex-to-builtin", case.to_bytes(x, y)).model)
     np.testing.assert_allclose(result, function(given), atol=1e-6)
 
 
-@seeded(40)
+@seeded("reduction-to-pool", "integer-reduce-over-image", examples=40)
 def test_reductions_over_an_image(case):
     x, op = case.data((case.pick(None, 2), 3, 4, 5)), case.pick("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
     y = case.op(
@@ -297,7 +297,7 @@ def test_reductions_over_an_image(case):
         check("integer-reduce-over-image", case.to_bytes(y), refuse, within=1)
 
 
-@seeded()
+@seeded("swap-global-pool")
 def test_whole_pools(case):
     x, op, short = case.image(), case.pick("MAX_POOL_2D", "AVERAGE_POOL_2D"), case.pick(0, 0, 1)
     window = {
@@ -313,14 +313,14 @@ def test_whole_pools(case):
         check("swap-global-pool", model, (op,))
 
 
-@seeded()
+@seeded("cumsum-to-dense")
 def test_running_sums(case):
     flags = {"exclusive": case.pick(True, False), "reverse": case.pick(True, False)}
     y = case.op("CUMSUM", case.image("float32"), axis=case.pick(1, 2, -1), **flags)
     check("cumsum-to-dense", case.to_bytes(y), ("CUMSUM",))
 
 
-@seeded()
+@seeded("weights-to-floats")
 def test_dynamic_range_weights_become_floats(case):
     op, shape = case.pick(
         ("CONV_2D", (4, 1, 2, 4)), ("DEPTHWISE_CONV_2D", (1, 2, 2, 4)), ("FULLY_CONNECTED", (4, 4))

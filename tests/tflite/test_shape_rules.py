@@ -13,7 +13,7 @@ def high_rank(node):
     return any(tensor.rank > 4 for tensor in (*node.inputs, *node.outputs) if tensor)
 
 
-@seeded()
+@seeded("constant-reshape")
 def test_shape_arithmetic_becomes_one_reshape(case):
     x = case.data((case.pick(None, 2), 6, 1, 4))
     wider = case.op("EXPAND_DIMS", case.op("SQUEEZE", x, squeeze_dims=[2]), axis=case.number(1, 3))
@@ -24,7 +24,7 @@ def test_shape_arithmetic_becomes_one_reshape(case):
     assert check("constant-reshape", case.to_bytes(y)) == ["RESHAPE"]
 
 
-@seeded()
+@seeded("constant-reshape")
 def test_moves_that_change_nothing_are_dropped(case):
     x = case.op("ABS", case.data((case.pick(None, 1), 1, 5), "float32"))
     y = case.op("STRIDED_SLICE", x, begin=[0] * 3, end=[0] * 3, strides=[1] * 3, begin_mask=7, end_mask=7)
@@ -49,7 +49,7 @@ def test_real_moves_are_no_reshape(shape, op, settings):
     leaves("constant-reshape", case.to_bytes(case.op(op, case.data(shape), **settings)))
 
 
-@seeded(60)
+@seeded("slice-one-axis-at-a-time", examples=60)
 def test_strided_slices(case):
     x = case.data((case.pick(None, 2), 7, 12, 3))
     stride = case.pick(1, 2, 3, 5, -1, -2)
@@ -91,7 +91,7 @@ def test_a_dynamic_axis_is_not_cut():
     assert "static" in leaves("slice-one-axis-at-a-time", case.to_bytes(y), FANCY)
 
 
-@seeded()
+@seeded("split-to-slices")
 def test_splits(case):
     x, axis = case.data((case.pick(None, 1), 6, 6)), case.pick(1, -1)
     parts = case.pick(
@@ -102,7 +102,7 @@ def test_splits(case):
     check("split-to-slices", case.to_bytes(*parts), ("SPLIT", "SPLIT_V", "UNPACK"))
 
 
-@seeded()
+@seeded("split-wide-concat", "pack-to-concatenation")
 def test_concatenations(case):
     first = case.data((case.pick(None, 2), 3, 4))
     parts = [first] + [
@@ -119,7 +119,7 @@ def test_a_concatenation_that_rescales_stays():
     assert "quantised differently" in leaves("split-wide-concat", case.to_bytes(y))
 
 
-@seeded(40)
+@seeded("gather-to-slices", "repeat-to-concat", "slice-one-axis-at-a-time", "gather-to-dense", examples=40)
 def test_constant_gathers(case):
     x = case.data((2, 20, 1, 3))
     indices = case.rng.integers(0, 20, case.pick((), (3,), (4, 5)))
@@ -140,7 +140,7 @@ def test_a_gather_at_run_time_stays():
     )
 
 
-@seeded()
+@seeded("pad-by-concat")
 def test_mirror_pads(case):
     paddings = [[0, 0], [case.number(0, 2), 1], [case.number(0, 19), case.number(0, 19)]]
     x = case.data((case.pick(None, 1), 3, 20))
@@ -148,7 +148,7 @@ def test_mirror_pads(case):
     check("pad-by-concat", case.to_bytes(y), FANCY)
 
 
-@seeded()
+@seeded("pad-by-concat")
 def test_constant_pads(case):
     x = case.data((2, 3, 4))
     value = case.constant(
@@ -158,7 +158,7 @@ def test_constant_pads(case):
     check("pad-by-concat", case.to_bytes(y), case.pick(("PADV2",), ("PADV2", "PAD")))
 
 
-@seeded()
+@seeded("merge-pads")
 def test_pads_merge_only_with_zeros(case):
     x, value = case.data((None, 3), "float32"), case.pick(0, 1)
     first = case.op("PADV2", x, None, np.float32(value), paddings=[[0, 0], [1, 2]])
@@ -166,14 +166,14 @@ def test_pads_merge_only_with_zeros(case):
     assert leaves("merge-pads", model) == "" if value else check("merge-pads", model) == ["PAD"]
 
 
-@seeded()
+@seeded("block-shuffle-to-transposes")
 def test_blocks(case):
     op, block = case.pick("SPACE_TO_DEPTH", "DEPTH_TO_SPACE"), case.pick(2, 3)
     y = case.op(op, case.data((case.pick(None, 2), 6, 12, 36)), block_size=block)
     check("block-shuffle-to-transposes", case.to_bytes(y), lambda node: node.op == op or high_rank(node))
 
 
-@seeded()
+@seeded("batches-to-transposes")
 def test_batches(case):
     x = case.op(
         "SPACE_TO_BATCH_ND",
@@ -185,7 +185,7 @@ def test_batches(case):
     check("batches-to-transposes", case.to_bytes(x, y), ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"))
 
 
-@seeded()
+@seeded("batches-to-dilation")
 def test_atrous_convolutions(case):
     paddings, crops = case.pick(([[2, 3], [2, 2]], [[0, 1], [0, 0]]), ([[0, 1], [1, 1]], [[1, 0], [0, 2]]))
     x = case.op(
@@ -201,7 +201,7 @@ def test_atrous_convolutions(case):
         check("batches-to-dilation", model, ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"))
 
 
-@seeded()
+@seeded("fewer-axes")
 def test_elementwise_operators_on_fewer_axes(case):
     x = case.data((2, 3, 2, 2, 5))
     if case.pick(True, False):
@@ -226,21 +226,21 @@ def resize(case, op, dtype=None, size=None, mode=None):
     return case.op(op, x, size=size(x) if size else [case.number(1, 20), case.number(2, 20)], **mode)
 
 
-@seeded(80)
+@seeded("resize-by-axis", examples=80)
 def test_resizes_by_axis(case):
     op, dtype = case.pick(("RESIZE_BILINEAR", "float32"), ("RESIZE_NEAREST_NEIGHBOR", None))
     size = case.pick(None, lambda x: [3 * x.dim(1), 2 * x.dim(2)])
     check("resize-by-axis", case.to_bytes(resize(case, op, dtype, size)), (op, *FANCY))
 
 
-@seeded()
+@seeded("integer-resize-by-axis")
 def test_an_integer_bilinear_resize_is_approximate(case):
     model = case.to_bytes(resize(case, "RESIZE_BILINEAR", "int8"))
     assert "round" in leaves("resize-by-axis", model)
     check("integer-resize-by-axis", model, ("RESIZE_BILINEAR",), within=5)
 
 
-@seeded()
+@seeded("swap-resize-mode")
 def test_equal_resizes(case):
     factor = case.pick(2, 4, 8)
     y = resize(
@@ -282,11 +282,12 @@ def test_a_composite_is_inlined():
     assert check("expand-definition", case.to_bytes(result), ("STABLEHLO_COMPOSITE",)) == ["NEG"]
 
 
-def test_reshapes_that_share_a_dynamic_shape_change_together():
-    case = Case()
-    x = case.data((None, 6), "float32")
+@seeded("drop-shape", examples=5)
+def test_reshapes_that_share_a_dynamic_shape_change_together(case):
+    rows = case.number(2, 5)
+    x = case.data((None, 3 * rows), "float32")
     shape = case.op(
-        "CONCATENATION", case.op("SLICE", case.op("SHAPE", x), begin=[0], size=[1]), np.int32([2, 3])
+        "CONCATENATION", case.op("SLICE", case.op("SHAPE", x), begin=[0], size=[1]), np.int32([rows, 3])
     )
     outputs = [case.op("RESHAPE", case.op(op, x), shape) for op in ("ABS", "NEG")]
     assert sorted(check("drop-shape", case.to_bytes(*outputs))) == ["ABS", "NEG", "RESHAPE", "RESHAPE"]
@@ -298,7 +299,7 @@ def filled():
     return case.to_bytes(case.op("FILL", case.op("SHAPE", case.data((None, 2))), np.float32(1)))
 
 
-@seeded()
+@seeded("resolve-constant-gather")
 def test_constant_gather_nd(case):
     x, depth = case.data((4, 5, 3)), case.number(1, 3)
     indices = case.rng.integers(0, 3, (*case.pick((2,), (3, 4)), depth)).astype(case.pick("int32", "int64"))
