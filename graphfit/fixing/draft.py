@@ -64,6 +64,7 @@ class Draft:
         # The new nodes may merge with old ones, or be refused. Those of a norm's cures do neither.
         if any(step.rule.name not in NORM_CURES for step in repair.steps):
             self.search = self._searched()
+        self.search.mover.crashes |= repair.crashes
         return bool(repair.steps)
 
     def find_cut(self) -> split_tail.Cut | None:

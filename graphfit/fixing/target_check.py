@@ -14,7 +14,7 @@ from graphfit.numerics.half import FLOAT16_MAX, peak_of
 from graphfit.rewrite.moves import Step
 from graphfit.runtimes.placement import Values
 from graphfit.simulate import Outline, outline
-from graphfit.simulate.hazards import Hazard, half_steps, hazards_on
+from graphfit.simulate.hazards import Hazard, half_steps, hazards_on, is_mean_square
 from graphfit.validation.emulation import GOOD_DB, RIGHT_DB, Emulator, closeness_db, ranks_values
 from graphfit.validation.feeds import RANGES, trial_count
 from graphfit.validation.metrics import BEST_SQNR_DB, leaves
@@ -90,6 +90,13 @@ class TargetCheck:
             self._unmended = self._unmended or (len(draft.steps), decibels)
             self._rounds += 1
             if self._rounds <= MOST_REPAIRS and draft.cure(self.hazards, seen, not self.has_data):
+                return True
+        elif not self._rounds and any(
+            is_mean_square(step) for each in score.outlines for step in half_steps(each)
+        ):
+            # Squares grow fast: a norm that is right on these inputs may overflow on the next.
+            self._rounds += 1
+            if draft.cure([], self.survey(score, self.usual)[1]):
                 return True
         steps, before = self._unmended or (len(draft.steps), decibels)
         if steps == len(draft.steps) or decibels >= before + LEAST_GAIN_DB:

@@ -41,12 +41,16 @@ class Hazard:
             return "index-in-integers"
         if self.kind == "domain":
             return "clip-before-decay" if self.step.op in ("Exp", "Softplus") else SCALING
-        readers = (reader for output in self.step.outputs for reader in output.consumers)
-        is_square = self.step.op in ("Mul", "Pow") and any(reader.op == "ReduceMean" for reader in readers)
-        return NORM_GUARD if is_square else SCALING
+        return NORM_GUARD if any(map(is_mean_square, self.step.output.consumers)) else SCALING
 
     def __str__(self) -> str:
         return f"{self.tensor} {self.problem}"
+
+
+def is_mean_square(node: Node) -> bool:
+    """As in a norm that is spelled out."""
+    square = node.inputs[0].made_by("Mul", "Pow") if node.op == "ReduceMean" else None
+    return square is not None and (square.op == "Pow" or square.inputs[0] is square.inputs[1])
 
 
 def half_steps(outline: Outline) -> Iterator[Node]:

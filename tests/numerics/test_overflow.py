@@ -34,6 +34,16 @@ CURED = {
     "norm": (rms_norm(3e4), X, "guard-norm"),
     "norm that can be fused": (rms_norm(3e4, opset=23), X, "fuse-rms-norm"),
     "feed-forward": (feed_forward(), X, "scale-into-range"),
+    "two branches": (
+        model(
+            ROWS,
+            "h = Mul(x, big) a = MatMul(h, w) b = MatMul(h, v) s = Sigmoid(a) g = Mul(a, s) p = Mul(g, b) "
+            "y = LayerNormalization(p, ones)",
+            **W | {"big": 2e4},
+        ),
+        X,
+        "scale-into-range",
+    ),
     "square and root": (
         model(ROWS, "a = Mul(x, big) s = Mul(a, a) r = Sqrt(s) y = Div(r, big)", **W),
         X,
@@ -85,6 +95,12 @@ def test_the_cure_holds_on_the_emulator(htp, cured):
 def test_a_model_that_fits_is_left_alone():
     result = graphfit.fix(rms_norm(3), "qnn-htp", config=False)
     assert not result.applied and result.verified and 50 < result.target_db < 90
+
+
+def test_a_norm_that_comes_near_to_overflow_is_guarded():
+    assert [each.rule for each in graphfit.fix(rms_norm(100), "qnn-htp", config=False).applied] == [
+        "guard-norm"
+    ]
 
 
 def test_a_factor_chosen_on_made_up_inputs_is_an_assumption(tmp_path):

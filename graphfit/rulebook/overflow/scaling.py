@@ -2,7 +2,7 @@
 
 A power of two changes no digit. The factor goes into constant weights where it can, passes through sums,
 products, roots, pools, Relu and whatever only moves data, and cancels in a normalisation, whose epsilon is
-scaled to match. It is chosen from the values that were seen, and leaves room for values 8 times as large.
+scaled to match. It is chosen from the values that were seen, and leaves room for at least twice those.
 
 It does not apply where the large values are the model's own inputs or outputs, or reach an operator that
 a factor cannot pass, such as a Softmax.
@@ -23,17 +23,8 @@ HEADROOM = 8
 LARGEST_STEP = 14  # Float16 holds 2 to this power, and to its opposite.
 # f(c * x) is c * f(x), for the first input and for all of them.
 LINEAR_IN_FIRST = MOVES | {"Abs", "AveragePool", "CumSum", "GlobalAveragePool", "GlobalLpPool", "LeakyRelu"}
-LINEAR_IN_FIRST |= {
-    "GlobalMaxPool",
-    "GridSample",
-    "LpPool",
-    "MaxPool",
-    "Neg",
-    "PRelu",
-    "ReduceL1",
-    "ReduceL2",
-}
-LINEAR_IN_FIRST |= {"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu", "Resize", "TopK", "Trilu"}
+LINEAR_IN_FIRST |= {"GlobalMaxPool", "GridSample", "LpPool", "MaxPool", "Neg", "PRelu", "Relu", "Resize"}
+LINEAR_IN_FIRST |= {"ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "TopK"}
 LINEAR_IN_ALL = frozenset({"Add", "Concat", "Max", "Mean", "Min", "Sub", "Sum", "Where"})
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", "Mul"})
 NORMS = frozenset({"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"})
@@ -58,7 +49,7 @@ def scale_into_range(root: Node, build: Builder) -> Proposal:
     region = _Region(build)
     nodes = root.graph.nodes
     for node in nodes[nodes.index(root) :]:
-        if node is root or any(tensor in region.unfit for tensor in node.reads()):
+        if node is root or not region.unfit.isdisjoint(node.reads()):
             region.add(node)
     return region.replacement()
 
@@ -75,11 +66,17 @@ class _Region:
         self.unfit: set[Tensor] = set()
 
     def add(self, node: Node) -> None:
+        if node in self._nodes:
+            return
         factors = _factors(node)
         if factors is None:
             if node.op not in SATURATING and any(self._exponent(t) > 0 for t in self.unfit & {*node.reads()}):
                 raise Unknown(f"no factor can pass {node.name} ({node.op_type})")
             return
+        # Another branch may overflow too, or the overflow may have begun inside a fused step or on the CPU.
+        for tensor in (each for factor in factors for each in factor.tensors if not each.is_constant):
+            if tensor.producer and tensor not in self._held and self._peak(tensor) > FLOAT16_MAX:
+                self.add(tensor.producer)
         exponent = self._settle(node, factors)
         wanted = {tensor: factor.exponent for factor in factors for tensor in factor.tensors}
         inputs = [self._at(tensor, wanted.get(tensor, 0)) if tensor else None for tensor in node.inputs]
