@@ -47,7 +47,8 @@ def advice_for(blocker: Blocker, simulation: Simulation) -> str | None:
             "list it under `supported` or `unsupported` in a profile that extends this one"
         )
     quality, found = refusal.fact.rpartition(".")[2], str(refusal.found)
-    if quality == "type" and found == "float32" and simulation.profile.quantization.activations:
+    is_of_floats = refusal.is_of_floats or (quality, found) == ("type", "float32")
+    if is_of_floats and simulation.profile.quantization.activations:
         if not _is_quantized(simulation.model):
             return "quantise the model with `graphfit quantize`"
         if node.op not in CONVERTERS and blocker.place == "island":

@@ -14,6 +14,7 @@ from graphfit.profiles.schema import Device, Effect, Evidence, Limit, Profile
 
 Kind = Literal["limit", "unsupported", "unknown", "runtime"]
 Check = Callable[[Node], "Refusal | None"]
+FLOAT_ARITHMETIC = "float_arithmetic"
 # A target that computes only on integers may still convert or move floats, unless its limits say otherwise.
 NO_ARITHMETIC = {
     *("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
@@ -45,6 +46,14 @@ class Refusal:
         text += ", and fails on the whole model" if self.effect == "fail" else ""
         text += f": {self.note}" if self.note else ""
         return f"{text} ({self.evidence})" if self.evidence else text
+
+    @property
+    def is_of_floats(self) -> bool:
+        """The node would be taken if it were quantised."""
+        refuses_all = (
+            self.limit is not None and self.limit.use == "float" and not (self.fact or self.limit.when)
+        )
+        return refuses_all or self.fact == FLOAT_ARITHMETIC
 
     @property
     def is_dynamic_shape(self) -> bool:
@@ -88,7 +97,7 @@ class Support:
         found = self._run(checks, node)
         if self._profile.quantization.integer_only and not found and _computes_floats(node):
             note = f"{self._target} computes only on integers"
-            return [Refusal("runtime", self._target, node.op, note=note)]
+            return [Refusal("runtime", self._target, node.op, fact=FLOAT_ARITHMETIC, note=note)]
         # A node that falls back never reaches the compiler.
         if any(refusal.effect == "cpu" for refusal in found):
             return [each for each in found if not each.limit or each.limit.effect != "fail"]

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from contextlib import contextmanager
 
 import onnx
 
+from graphfit.errors import ToolchainError, first_line
 from graphfit.graph import Array, Model
 from graphfit.preprocessing.arrays import Feed
 from graphfit.progress import report_progress
@@ -19,15 +20,34 @@ def thread_count() -> int:
     return int(asked) if asked.isdecimal() else min(os.cpu_count() or 1, MOST_THREADS)
 
 
-def open_session(proto: onnx.ModelProto) -> Any:
+class Session:
     """In this process, since the tensors are too many to send. The model has run in a child by now."""
-    import onnxruntime
 
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.log_severity_level, settings.intra_op_num_threads = FATAL_ONLY, thread_count()
-    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
+    def __init__(self, proto: onnx.ModelProto, name: str) -> None:
+        import onnxruntime
+
+        self._name = name
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        settings.log_severity_level, settings.intra_op_num_threads = FATAL_ONLY, thread_count()
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        with self._reporting():
+            self._session = onnxruntime.InferenceSession(
+                proto.SerializeToString(), settings, ["CPUExecutionProvider"]
+            )
+
+    def run(self, names: list[str] | None, feed: Feed) -> list[Array]:
+        with self._reporting():
+            return list(self._session.run(names, feed))
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+            raise ToolchainError(
+                f"{self._name}: ONNX Runtime fails on the prepared model: {first_line(error)}"
+            ) from error
 
 
 def observe(
@@ -37,7 +57,7 @@ def observe(
     proto, wanted = onnx.load(path_of(model)), list(dict.fromkeys(names))
     outputs = {each.name for each in proto.graph.output}
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in outputs)
-    session = open_session(proto)
+    session = Session(proto, model.name)
     for done, feed in enumerate(feeds):
         report_progress(activity, done, len(feeds))
         yield dict(zip(wanted, session.run(wanted, feed), strict=True))

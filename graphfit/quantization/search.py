@@ -121,7 +121,7 @@ class Search:
             return self.widest
         ranked, best = self._ranked(feeds), self.widest
         trial_s = self._make_s + self._run_s * len(self._indices)
-        steps = min(max(int(BISECTING_S / trial_s), 2), int(log2(len(ranked))) + 2)
+        steps = min(max(int(BISECTING_S / trial_s), 2), int(log2(len(ranked) + 1)) + 2)
         failing, passing = 0, len(ranked)
 
         def nodes(count: int) -> set[Node]:
@@ -157,6 +157,8 @@ class Search:
         blocks, always_narrow = blocks_of(
             model, max(int(runs / 2), 8), self._profile.quantization.narrow_operands
         )
+        if len(blocks) < 2:
+            return blocks
         count = min(max(int(runs / len(blocks)), 1), 2 * RANKING_SAMPLES)
         trials = (
             self._on_switchboard(blocks, always_narrow, spread(feeds, count))

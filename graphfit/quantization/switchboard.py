@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from graphfit.graph import Array, Model
 from graphfit.preprocessing.arrays import Feed
 from graphfit.quantization.blocks import Edge
-from graphfit.quantization.observation import open_session
+from graphfit.quantization.observation import Session
 from graphfit.validation.sources import path_of
 
 DOMAIN = "com.microsoft"
@@ -52,7 +52,7 @@ class Switchboard:
             )
         if all(entry.domain != DOMAIN for entry in proto.opset_import):
             proto.opset_import.append(helper.make_opsetid(DOMAIN, 1))
-        self._session = open_session(proto)
+        self._session = Session(proto, model.name)
         self._wide = self._settings(self._names, WIDE_STEPS)
 
     def _settings(self, edges: Iterable[Edge], steps: int) -> Feed:

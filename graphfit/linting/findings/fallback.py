@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphfit.linting.finding import Detected, detector
+from graphfit.linting.findings.quantization import needs_quantizing
 from graphfit.simulate.blockers import Blocker
 from graphfit.simulate.placement import Place
 from graphfit.simulate.simulation import Simulation
@@ -16,6 +17,7 @@ def _local(simulation: Simulation, place: Place) -> Iterator[Blocker]:
     has_dynamic_input = any(not tensor.is_static for tensor in simulation.model.graph.inputs)
     for blocker in simulation.blockers:
         is_wide = blocker.refusal.fact == "opset" or (blocker.refusal.is_dynamic_shape and has_dynamic_input)
+        is_wide |= blocker.refusal.is_of_floats and needs_quantizing(simulation)
         if blocker.place == place and not blocker.is_fatal and not is_wide:
             yield blocker
 

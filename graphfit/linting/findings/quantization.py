@@ -22,6 +22,12 @@ def layers_of(simulation: Simulation) -> list[Layer]:
     return _LAYERS[simulation]
 
 
+def needs_quantizing(simulation: Simulation) -> bool:
+    return simulation.profile.quantization.integer_only and not any(
+        each.output for each in layers_of(simulation)
+    )
+
+
 def _refused(simulation: Simulation, test: Callable[[Layer], object]) -> list[Layer]:
     """A scheme that the target runs anyway is no fault, so only layers on the CPU are held against it."""
     return [each for each in layers_of(simulation) if simulation.placement[each.node] == "cpu" and test(each)]
@@ -43,9 +49,7 @@ def float_model_on_integer_target(simulation: Simulation) -> Detected:
     No rewrite helps: the model has to be calibrated on real inputs. Run
     `graphfit quantize MODEL --target T --data DIR -o OUT`.
     """
-    if simulation.profile.quantization.integer_only and not any(
-        each.output for each in layers_of(simulation)
-    ):
+    if needs_quantizing(simulation):
         nodes: list[Node] = [
             each.node for each in simulation.cpu if any(t.is_float for t in each.node.outputs)
         ]
