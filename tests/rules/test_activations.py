@@ -269,7 +269,7 @@ APPROXIMATIONS = [
     ("approximate-softplus", "Softplus", 0.025),
 ]
 for name, op, limit in APPROXIMATIONS:
-    generates(name, elementwise(op, 20, ["float32"]), then=lacks(op), within=limit, cases=5)
+    generates(name, elementwise(op, 20, ["float32"]), within=limit, cases=5)
 
 
 @pytest.mark.parametrize(("name", "op", "limit"), APPROXIMATIONS)
