@@ -71,7 +71,11 @@ class DecoderPair:
             for n, each in enumerate(unfixed)
         ]
         return [
-            Part(name, whole.scratch / name, replace(request, shapes={}, data=data, checks_generation=False))
+            Part(
+                name,
+                whole.scratch / name,
+                replace(request, shapes={}, data=data, checks_generation=False, skips_noise=True),
+            )
             for name, data in zip(counts, samples, strict=True)
         ]
 

@@ -38,9 +38,10 @@ def generator_for(source: Path | bytes, given: Model, request: Request) -> Gener
 
 def with_steps_as_data(request: Request, generator: Generator | None, folder: Path) -> Request:
     """Noise in a cache and a mask shows nothing of the values that the target will meet."""
-    if generator is None or request.data is not None or not generator.original.frozen:
+    if generator is None or not all(tensor.is_static for tensor in generator.original.graph.inputs):
         return request
-    return replace(request, data=generator.record(generator.original, folder, RECORDED_STEPS))
+    data = request.data or generator.record(generator.original, folder, RECORDED_STEPS)
+    return replace(request, data=data, skips_noise=True)
 
 
 def with_generation(

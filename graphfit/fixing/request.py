@@ -47,4 +47,6 @@ class Request:
     allow_unverified: bool = False
     tokens: Sequence[int] | None = None
     checks_generation: bool = True
+    # Judge on `data` alone. Noise in a decoder's cache makes rounding grow until it looks like a fault.
+    skips_noise: bool = False
     proving: Proving | None = None

@@ -54,8 +54,9 @@ class Verifier:
             self.original, self._expected = (load(source, request.shapes, given.name) for _ in range(2))
             self._changes = change_interface(Editor(self._expected), request).changes
         self._samples = self._read_samples()
-        self._made_up = self._start(self._plan(tame=False))
-        self._may_retry = bool(self._changes)
+        in_place_of_noise = self._samples if request.skips_noise else None
+        self._made_up = in_place_of_noise or self._start(self._plan(tame=False))
+        self._may_retry = bool(self._changes) and not in_place_of_noise
         if self.original is frozen:
             self.original = self._expected = given
 
@@ -88,7 +89,7 @@ class Verifier:
         if self._may_retry:
             _ = self.problem
         suites = [self._made_up] if exact or self._samples is None else []
-        suites += [self._samples] if self._samples else []
+        suites += [self._samples] if self._samples and self._samples not in suites else []
         runs = [
             self._waiter.submit(self._compare, each, files[0], tail, exact, not reads_back) for each in suites
         ]

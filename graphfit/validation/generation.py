@@ -22,7 +22,7 @@ from graphfit.validation.reference import AS_WRITTEN
 
 GENERATED_TOKENS = 16
 LONGEST_PROMPT = 256
-RECORDED_STEPS = 3
+RECORDED_STEPS = 4
 # An answer counts if the original gives it this share of the probability of its own best.
 NEAR_TIE = 0.9
 # Of the logits' peak. Rounding grows from layer to layer, and from step to step.
