@@ -166,7 +166,11 @@ class Builder:
         np.savez_compressed(folder / CHECK_FILE, **stored)
         (folder / "run.py").write_text(assemble(self.packager.script, model.format), "utf-8", newline="\n")
         (folder / "run.py").chmod((folder / "run.py").stat().st_mode | 0o111)
-        self.result.manifest = self._manifest(tail, measured is not None)
+        self.result.manifest = manifest = self._manifest(tail, measured is not None)
+        if self.packager.suffix and model.format == "tflite":
+            # Its compilers fix each dynamic size at the stored one.
+            for spec, array in zip(manifest["inputs"] + manifest["outputs"], inputs + outputs, strict=True):
+                spec["shape"] = list(array.shape)
 
     def _chip(self) -> str | None:
         """By its name, unless an option chose another than the profile's."""

@@ -28,6 +28,10 @@ def render_build(result: BuildResult) -> str:
         blocks = [f"Built {result.output} for {result.target}: {placed}", Table([], rows)]
         blocks += [Heading("On the CPU"), cpu_nodes(placement.cpu)] if placement.cpu else []
         blocks.append(Heading(_error(result)))
+        if (made := manifest["quantization"]) and made["narrow_mac_share"] is not None:
+            blocks.append(
+                f"It was quantised first, with {made['narrow_mac_share']:.0%} of the MACs in 8 bits."
+            )
         script = shlex.quote(f"{Path(result.output).name or '.'}/run.py")
         blocks += [
             f"The board needs NumPy and {manifest['needs']}.",

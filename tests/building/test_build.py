@@ -114,6 +114,7 @@ def test_a_compiled_tflite_bundle_needs_its_npu(tmp_path, target, adapter, opera
     assert manifest["outputs"][0]["scale"] == pytest.approx(0.015)
     done = run_script(folder, "--check")
     assert done.returncode == 1 and "the accelerator was not used" in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_a_target_that_compiles_on_the_device_gets_the_model_and_a_prediction(tmp_path):

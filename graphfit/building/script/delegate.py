@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 from graphfit.building.script.bundle import NotAcceleratedError, require_placement
@@ -30,6 +31,8 @@ def open_model(path: str, manifest: dict[str, Any], options: dict[str, str]) -> 
     # Left on, XNNPACK would take what the accelerator refuses, and hide it.
     kernels = runtime.OpResolverType["BUILTIN_WITHOUT_DEFAULT_DELEGATES" if library else "AUTO"]
     try:
+        if library:
+            ctypes.CDLL(library)  # LiteRT would print a traceback of its own for one that is missing.
         interpreter = runtime.Interpreter(
             model_path=path,
             num_threads=threads or None,
