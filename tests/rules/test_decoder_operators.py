@@ -34,14 +34,15 @@ def node(s, op, inputs, fed, outputs=1, **attributes):
     return s.multi(f"com.microsoft.{op}", outputs, *operands, **attributes), feed
 
 
-def check(rule, op, inputs, fed, outputs=1, remains=False, **attributes):
+def check(rule, op, inputs, fed, outputs=1, remains=False, refused=(), **attributes):
     results, feed = node(s := Sketch(), op, inputs, fed, outputs, **attributes)
     model = ModelBuilder.model(s, *results)
     wanted = session(model).run(None, feed)
     assert [tensor.shape for tensor in load(model).graph.outputs] == [value.shape for value in wanted]
-    applied = apply_rule(RULES[rule], model)
+    applied = apply_rule(RULES[rule], model, lambda node: node.op not in refused)
     assert applied.count == 1, applied.skips
     assert any("." in op for op in applied.ops) == remains
+    assert not set(refused) & set(applied.ops)
     for got, want in zip(session(applied.model).run(None, feed), wanted, strict=True):
         assert_close(got, want)
     return applied
@@ -49,7 +50,7 @@ def check(rule, op, inputs, fed, outputs=1, remains=False, **attributes):
 
 @pytest.mark.parametrize(
     ("count", "room", "total", "lengths"),
-    [(1, 7, 8, [8, 3]), (1, 9, 9, [1, 9]), (3, 5, 8, [8]), (3, 5, 8, [5]), (4, 0, 4, [4, 4]), (4, 9, 4, [4])],
+    [(1, 7, 8, [8, 3]), (1, 9, 9, [1, 9]), (3, 5, 8, [8]), (3, 5, 8, [5]), (4, 0, 4, [4, 3]), (4, 9, 4, [4])],
 )
 @pytest.mark.parametrize(
     "form",
@@ -60,6 +61,7 @@ def check(rule, op, inputs, fed, outputs=1, remains=False, **attributes):
         {"local_window_size": 3, "softcap": 2.0},
         {"smooth_softmax": 1},
         {"sink": 1},
+        {"refused": ["Where", "Less"], "local_window_size": 2},
     ],
     ids=str,
 )
