@@ -48,12 +48,13 @@ class Graph:
         for tensor in node.outputs:
             tensor.producer = node
 
-    def set_inputs(self, node: Node, inputs: list[Tensor]) -> None:
-        for tensor in node.inputs:
-            tensor.consumers.pop(node, None)
+    def set_input(self, node: Node, index: int, tensor: Tensor) -> None:
+        old, inputs = node.inputs[index], node.inputs.copy()
+        inputs[index] = tensor
         node.inputs, self._sorted = inputs, None
-        for tensor in inputs:
-            tensor.consumers[node] = None
+        if old not in inputs:
+            old.consumers.pop(node, None)
+        tensor.consumers[node] = None
 
     def remove(self, node: Node) -> None:
         del self.members[node]

@@ -157,9 +157,9 @@ class Editor:
             change(old, "is_output", False)
             change(new, "is_output", True)
         for node in readers:
-            inputs = [new if tensor is old else tensor for tensor in node.inputs]
-            connect = partial(node.graph.set_inputs, node)
-            self.journal.do(partial(connect, inputs), partial(connect, node.inputs))
+            for _ in range(node.inputs.count(old)):
+                connect = partial(node.graph.set_input, node, node.inputs.index(old))
+                self.journal.do(partial(connect, new), partial(connect, old))
 
     def _infer(self, node: Node) -> list[Tensor]:
         tensors = [*node.outputs]

@@ -180,8 +180,9 @@ class Search:
 
     def _sweep_thriftily(self, nodes: Sequence[Node], depth: int) -> None:
         """All the moves together cost too much time or space. Keep the stretches that pay by themselves."""
-        for group in self._in_turn(self.standing.stretches(), nodes):
-            self._keep_if_better(group, depth, is_strict=True)
+        stretches = self.standing.stretches()
+        for group in self._in_turn(stretches, nodes):
+            self._keep_if_better(group, depth if len(stretches) > 1 else 0, is_strict=True)
 
     def _in_turn(self, cpu_groups: Sequence[Sequence[Node]], nodes: Sequence[Node]) -> Iterator[list[Node]]:
         """Each group with the nodes at its rim, where a cure may be rooted; and then all the other nodes."""

@@ -46,7 +46,7 @@ def planned_work(plan: Plan, step: Node) -> Work:
 
 def as_run(node: Node) -> Node:
     """LiteRT runs a model with open sizes at those that its file stores."""
-    if node.graph.dialect.format != "tflite" or all(tensor.is_static for tensor in node.outputs):
+    if node.graph.dialect.format != "tflite" or all(t.is_static for t in (*node.inputs, *node.outputs) if t):
         return node
     from graphfit.simulate.lowerings.litert import as_loaded
 

@@ -25,6 +25,7 @@ FEWEST_TRIALS = 2
 #: Work is counted in multiply-accumulates; an element written and a node launched are priced in them.
 WORK_BUDGET, ELEMENT_WORK, NODE_WORK, UNKNOWN_NODE_WORK = 4e9, 20, 2e4, 4e6
 SLOWER_KERNELS = 2  # LiteRT's built-in ones, against ONNX Runtime's.
+HELD_BYTES = 2**28  # Of the inputs and outputs of all trials, which are kept until the end.
 MOST_ELEMENTS = 2**23
 LARGEST_INPUT = 2**28
 SEQUENCE_LENGTH = 3
@@ -69,7 +70,10 @@ def trial_count(model: Model) -> int:
             cost = model.dialect.macs(node) + ELEMENT_WORK * sum(each.size for each in node.outputs if each)
         work += NODE_WORK + cost
     budget = WORK_BUDGET / (SLOWER_KERNELS if model.format == "tflite" else 1)
-    return max(FEWEST_TRIALS, min(len(RANGES), int(budget / work)))
+    held = sum(
+        each.nbytes for each in (*model.graph.inputs, *model.graph.outputs) if each.is_static and each.dtype
+    )
+    return max(FEWEST_TRIALS, min(len(RANGES), int(budget / work), HELD_BYTES // max(held, 1)))
 
 
 def make_feed(

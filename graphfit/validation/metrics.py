@@ -98,8 +98,10 @@ def _measure_one(name: str, want: Any, got: Any, channel_axis: int) -> OutputErr
     mismatch = None
     if any(old.dtype.kind in "OSU" and not np.array_equal(old, new) for old, new in pairs):
         mismatch = "has different text"
-    old, new = (_flat([pair[side] for pair in numbers]) for side in (0, 1))
     top1 = _top1(*numbers[0], channel_axis) if len(numbers) == 1 else None
+    if all(np.array_equal(old, new) for old, new in numbers):  # This spares the copies in float64.
+        return OutputError(name, 0.0, 0.0, 1.0, BEST_SQNR_DB, top1, mismatch)
+    old, new = (_flat([pair[side] for pair in numbers]) for side in (0, 1))
     finite = np.isfinite(old) & np.isfinite(new)
     if not finite.all():
         if not np.array_equal(old[~finite], new[~finite], equal_nan=True):

@@ -17,13 +17,17 @@ from graphfit.rulebook.affine._shared import (
 )
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# A fold copies the weights. Beside a layer this large, the step that it would save takes no time.
+LARGEST_WEIGHT_BYTES = 2**24
 
 
 def has_plain_weights(node: Node) -> bool:
     if node.op not in LAYERS or not node.output.is_float or node.inputs[0].made_by("DequantizeLinear"):
         return False
     constants = [tensor for tensor in node.inputs[1:] if tensor]
-    return all(map(is_plain_constant, constants)) and (node.op != "MatMul" or constants[0].rank == 2)
+    if not all(map(is_plain_constant, constants)) or constants[0].nbytes > LARGEST_WEIGHT_BYTES:
+        return False
+    return node.op != "MatMul" or constants[0].rank == 2
 
 
 def input_axis(node: Node) -> int:

@@ -55,7 +55,8 @@ def fold_input_normalization(root: Node, build: Builder) -> Proposal:
     it is so large that W s x and W t would cancel.
 
     It does not apply where anything but such layers reads the normalised values, the weights are quantised,
-    may be overridden or would not fit their type, or the steps end a GELU or layer norm that runtimes fuse.
+    over 16 MB, may be overridden or would not fit their type, or the steps end a GELU or layer norm that
+    runtimes fuse.
     """
     chain = _chain_before(root)
     if chain is None:

@@ -4,8 +4,8 @@ For a Conv, ConvTranspose, Gemm or MatMul, (W x + b) * s + t is (s W) x + (s b +
 folds at once, also where a Transpose lies between them and the layer.
 
 It does not apply where something else reads the layer's output, a constant varies along another axis than
-the channels, the weights are quantised or may be overridden, BatchNorm is in training mode, or the new
-weights would overflow or underflow the model's type.
+the channels, the weights are quantised, over 16 MB or may be overridden, BatchNorm is in training mode, or
+the new weights would overflow or underflow the model's type.
 """
 
 from graphfit.graph import Node, Tensor
