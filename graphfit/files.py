@@ -107,17 +107,45 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomli.loads(read_text(path))
-    except (tomli.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from error
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {_fault(text, error.pos, error.msg)}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: not valid TOML: it is nested too deeply") from error
 
 
 def read_json(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: not valid JSON: {_fault(text, error.pos, error.msg)}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from error
+
+
+def _fault(text: str, position: int, cause: str) -> str:
+    """A parser says what it expected. This says what stands there instead."""
+    if not text.strip():
+        return "the file is empty"
+    before, rest = text[:position], text[position:].partition("\n")[0]
+    if before.rstrip().endswith(",") and rest[:1] in ("}", "]"):
+        before, cause = before.rstrip(), "a comma after the last entry"
+    elif rest.startswith(("//", "/*", "#")):
+        cause = "this format has no such comments"
+    found = f", at {rest[:30]!r}" if rest else ""
+    return f"line {before.count(chr(10)) + 1}: {cause[:1].lower()}{cause[1:]}{found}"
+
+
+def check_schema(path: Path, found: object, known: int) -> None:
+    """Refuse a stored format of another version."""
+    if found != known:
+        step = (
+            "upgrade graphfit" if type(found) is int and found > known else f"write {known}, with no quotes"
+        )
+        raise InputError(f"{path}: schema: this graphfit reads schema {known}, not {found!r}; {step}")
 
 
 @contextmanager

@@ -45,12 +45,18 @@ def read_tokens(tokens: Tokens) -> list[int] | None:
     else:
         text = str(tokens) if re.fullmatch(r"[-\d\s,;\[\]]*", str(tokens)) else read_text(Path(tokens))
     words = re.findall(r"[^\s,;\[\]\"]+", text)
-    wrong = next((word for word in words if not re.fullmatch(r"[0-9]{1,9}", word)), None)
+    wrong = next((word for word in words if not _is_id(word)), None)
     if wrong or not words:
         cause = f"'{wrong[:20]}' is no token id" if wrong else "it holds no token"
         origin = f"--tokens {str(tokens)[:80]}"
         raise InputError(f"{origin}: {cause}; give the tokenizer's numbers, such as 1,504,17")
-    return list(map(int, words))
+    return [int(float(word)) for word in words]
+
+
+def _is_id(word: str) -> bool:
+    """A whole number, also as `numpy.savetxt` writes it."""
+    is_number = re.fullmatch(r"[0-9]+(\.[0-9]*)?([eE]\+?[0-9]+)?", word)
+    return bool(is_number) and float(word) < 1e9 and float(word).is_integer()
 
 
 def make_prompt(

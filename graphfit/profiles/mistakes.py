@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphfit.errors import InputError, suggest
+from graphfit.files import check_schema
 from graphfit.profiles.facts import computed_facts
 from graphfit.profiles.facts.paths import FactError, parse, setting_name
 from graphfit.profiles.schema import SCHEMA, Limit, Profile
@@ -22,8 +23,7 @@ MOST_SHOWN = 8
 
 def validated(data: dict[str, Any], path: Path) -> Profile:
     version = data.get("schema", SCHEMA)
-    if version != SCHEMA:
-        raise InputError(f"{path}: schema: this graphfit reads profiles of schema {SCHEMA}, not {version!r}")
+    check_schema(path, version, SCHEMA)
     from pydantic import ValidationError
 
     try:

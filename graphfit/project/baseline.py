@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfit.errors import InputError
-from graphfit.files import read_json, write_text
+from graphfit.files import check_schema, read_json, write_text
 
 SCHEMA = 1
 
@@ -62,10 +62,7 @@ def _parse(data: Any, path: Path) -> dict[str, dict[str, Record]]:
     where = "the top level"
     try:
         data = _lowered(data)
-        if data["schema"] != SCHEMA:
-            raise InputError(
-                f"{path}: this graphfit reads baselines of schema {SCHEMA}, not {data['schema']!r}"
-            )
+        check_schema(path, data["schema"], SCHEMA)
         records: dict[str, dict[str, Record]] = {}
         for model, targets in data["models"].items():
             where = f"models.{model}"
@@ -75,6 +72,8 @@ def _parse(data: Any, path: Path) -> dict[str, dict[str, Record]]:
             }
     except KeyError as error:
         raise InputError(f"{path}: not a baseline: {where} lacks the key {error}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: not a baseline: {where}: {error}") from error
     except (TypeError, AttributeError) as error:
         raise InputError(f"{path}: not a baseline: {where} holds a value of the wrong type") from error
     return records
@@ -82,10 +81,16 @@ def _parse(data: Any, path: Path) -> dict[str, dict[str, Record]]:
 
 def _record(entry: dict[str, Any]) -> Record:
     loads, partitions, cpu, errors = (entry[key] for key in ("loads", "partitions", "cpu", "errors"))
-    counts_are_whole = all(type(count) is int for count in (partitions, *cpu.values()))
-    if not (isinstance(loads, bool) and counts_are_whole and isinstance(errors, list)):
-        raise TypeError
-    return Record(loads, partitions, cpu, [code.upper() for code in errors])
+    if not (isinstance(loads, bool) and isinstance(errors, list)):
+        raise ValueError("loads must be true or false, and errors a list")
+    counts = {op: _count(f"cpu.{op}", count) for op, count in cpu.items()}
+    return Record(loads, _count("partitions", partitions), counts, [code.upper() for code in errors])
+
+
+def _count(key: str, value: Any) -> int:
+    if type(value) not in (int, float) or not (0 <= value < 2**53 and value == int(value)):
+        raise ValueError(f"{key} must be a whole number, not {value!r}")
+    return int(value)
 
 
 def _lowered(table: Any) -> dict[str, Any]:

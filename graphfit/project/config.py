@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfit.errors import InputError, suggest
-from graphfit.files import StrPath, read_text, read_toml
+from graphfit.files import StrPath, check_schema, read_text, read_toml
 from graphfit.project.settings import SCHEMA, ConfigFile, Settings
 from graphfit.shapes import parse_shape, parse_size
 from graphfit.tables import Table, inner_table
@@ -102,8 +102,8 @@ def _read(path: Path) -> Config:
     if table is None and path.name == "pyproject.toml":
         raise InputError(f"{path}: it has no [tool.graphfit] table")
     spelled = _in_our_spelling(data if table is None else table, ConfigFile, path, "")
-    if isinstance(spelled, dict) and spelled.get("schema", SCHEMA) != SCHEMA:
-        raise InputError(f"{path}: schema: this graphfit reads schema {SCHEMA}, not {spelled['schema']!r}")
+    if isinstance(spelled, dict):
+        check_schema(path, spelled.get("schema", SCHEMA), SCHEMA)
     from pydantic import ValidationError
 
     try:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import graphfit
+from graphfit.decoding.prompt import read_tokens
 from graphfit.formats.tflite.builder import ModelBuilder
 from graphfit.profiles import list_profiles
 from graphfit.profiles.facts import computed_facts
@@ -157,3 +158,30 @@ def test_fix_says_why_its_before_is_not_what_lint_shows(tmp_path):
     path, target = saved(sandwich(batch="N"), tmp_path / "m.onnx"), toy_target(tmp_path)
     assert "with dynamic sizes" in cli("fix", path, "-t", target, "--shape", "x=1x4x8x8", "--dry-run").out
     assert "with dynamic sizes" not in cli("fix", saved(sandwich(), path), "-t", target, "--dry-run").out
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "the file is empty"),
+        ('{"schema": 1,\n}', "line 1: a comma after the last entry"),
+        ("// mine\n{}", "line 1: this format has no such comments, at '// mine'"),
+        ('{"schema":\xa01}', r"at '\xa01}'"),
+        ('{"schema": "1"}', "not '1'; write 1, with no quotes"),
+        ('{"schema": 2}', "upgrade graphfit"),
+        (
+            '{"schema": 1, "models": {"m": {"t": '
+            '{"loads": true, "partitions": 1.5, "cpu": {}, "errors": []}}}}',
+            "partitions must be a whole number, not 1.5",
+        ),
+    ],
+)
+def test_a_mistyped_file_is_refused_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "b.json").write_text(text)
+    with pytest.raises(graphfit.InputError, match=re.escape(cause)):
+        lint(sandwich(), "qnn-htp", baseline=tmp_path / "b.json")
+
+
+def test_token_ids_may_be_saved_by_numpy(tmp_path):
+    np.savetxt(tmp_path / "ids.txt", [1, 50257, 17])
+    assert read_tokens(tmp_path / "ids.txt") == [1, 50257, 17]
