@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
+from graphfit.formats import load
 from graphfit.graph import Model
 from graphfit.preprocessing.arrays import Feed
 from graphfit.profiles import Profile
@@ -16,6 +17,7 @@ from graphfit.quantization.recipe import Recipe
 from graphfit.quantization.search import Candidate, Search
 from graphfit.simulate import simulate
 from graphfit.validation import Comparison
+from graphfit.validation.sources import path_of
 
 #: One sample in this many is kept from the calibration and the search.
 HELD_BACK_EVERY = 4
@@ -45,15 +47,17 @@ class Job:
 
     def run(self, recipe: Recipe, excluded: Collection[str], replays: bool, searches: bool) -> Outcome:
         """Unless it `replays` the recipe, the nodes are chosen here; none is raised unless it `searches`."""
-        prepared = Preparation(
-            self.examiner.original, self._hold_back(1), self.profile, self.quantizer, excluded
-        )
-        prepared.run(recipe.preparations, self.rewrite)
-        check_names(prepared.model, [*recipe.raised, *recipe.in_float], "--recipe")
-        outcome = self._attempt(prepared, recipe if replays else None, searches)
-        if outcome.fails_only_held_back and len(self.held_back) > 1:
-            self._hold_back(HELD_BACK_EVERY - 1)
+        for first in (1, HELD_BACK_EVERY - 1):
+            original, feeds = self.examiner.original, self._hold_back(first)
+            prepared = Preparation(
+                load(path_of(original), name=original.name), feeds, self.profile, self.quantizer, excluded
+            )
+            prepared.run(recipe.preparations, self.rewrite)
+            check_names(prepared.model, [*recipe.raised, *recipe.in_float], "--recipe")
             outcome = self._attempt(prepared, recipe if replays else None, searches)
+            if not outcome.fails_only_held_back or len(self.held_back) < 2:
+                break
+        if first > 1:
             outcome.warnings.append(
                 "only the samples held back failed, so they were calibrated on and others were held back; "
                 "the data's range is wide for its size, and more samples would be safer"
@@ -71,8 +75,7 @@ class Job:
         return [feeds[index].values for index in self.seen]
 
     def _attempt(self, prepared: Preparation, recipe: Recipe | None, searches: bool) -> Outcome:
-        every = self.examiner.reference.baseline.feeds
-        feeds = [prepared.as_calibrated(every[index].values) for index in self.seen]
+        feeds = [prepared.as_calibrated(feed) for feed in prepared.feeds]
         report_progress(f"Calibrating on {len(feeds)} samples")
         self.quantizer.calibrate(prepared.model, feeds)
         search = Search(prepared.model, self.profile, self.quantizer, self.examiner, self.seen)

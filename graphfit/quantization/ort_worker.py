@@ -121,6 +121,8 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
         return
     proto, ranges = onnx.load(model), json.loads(Path(job["ranges"]).read_text())
     _name_nodes(proto.graph)
+    if job["unrounded"] and job["exclude"]:
+        _restore_weights(proto.graph, onnx.load(job["unrounded"]).graph, set(job["exclude"]))
     _unshare_constants(proto.graph)
     plan = _Plan(proto.graph, ranges, job)
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
@@ -150,6 +152,17 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
         quantizer = ONNXQuantizer(*first, QuantizationMode.QLinearOps, True, *rest, extra)
     quantizer.quantize_model()
     quantizer.model.save_model_to_file(job["output"], False)
+
+
+def _restore_weights(graph: Any, earlier: Any, names: set[str]) -> None:
+    new, old = ({each.name: each for each in side.initializer} for side in (graph, earlier))
+    operands = {node.name: node.input[1:] for node in earlier.node}
+    for node in graph.node:
+        if node.name in names and node.op_type in PARAMETERIZED:
+            for name, before in zip(node.input[1:], operands.get(node.name, ()), strict=False):
+                if name != before and name in new and before in old:
+                    new[name].CopyFrom(old[before])
+                    new[name].name = name
 
 
 def _unshare_constants(graph: Any) -> None:

@@ -46,6 +46,7 @@ class Quantizer:
         self._ranges, self.scheme, self.name = folder / "ranges.json", scheme, ""
         stated = profile.quantization
         self._settings = asdict(scheme) | {
+            "unrounded": None,
             "ranges": str(self._ranges),
             "narrow_operands": stated.narrow_operands,
             "norm_scales": stated.norm_scales,
@@ -74,6 +75,10 @@ class Quantizer:
     def fold(self, source: Path) -> Path:
         """An ONNX model as the quantiser wants it."""
         return self._run("fold", source)
+
+    def keep_unrounded(self, model: Model) -> None:
+        """A layer that stays in float gets its weights from this model."""
+        self._settings["unrounded"] = str(path_of(model))
 
     def calibrate(self, model: Model, feeds: Sequence[Feed]) -> None:
         saved = [_saved(feed, self._folder / f"feed{index}.npz") for index, feed in enumerate(feeds)]

@@ -217,3 +217,14 @@ def test_rockchip_keeps_unlike_ranges_apart_in_float16(tmp_path):
 
 def test_rockchip_does_not_load_16_bit_integers(detector):
     assert not graphfit.lint(detector[0] / "q.onnx", "rk3588").results[0].loads
+
+
+def test_a_layer_in_float_keeps_its_weights(tmp_path):
+    graphfit.quantize(
+        DETECTOR, "rk3588", PICTURES[:4], tmp_path / "q.onnx", activations="int8", exclude=["box"]
+    )
+    before, after = (
+        {node.name: node for node in load(each).walk()} for each in (DETECTOR, tmp_path / "q.onnx")
+    )
+    np.testing.assert_array_equal(after["box"].inputs[1].array(), before["box"].inputs[1].array())
+    assert after["cls"].inputs[1].made_by("DequantizeLinear")
