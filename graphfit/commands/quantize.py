@@ -111,6 +111,7 @@ def quantize(
         sidecars = carry_over(original, quantized, frames.contract)
         quantized.dialect.write(quantized, destination)
     plan = replace(plan, raised=tuple(sorted(candidate.raised)), in_float=tuple(sorted(candidate.in_float)))
+    plan = replace(plan, raised_weights="split" if candidate.refines else "same")
     if save_recipe:
         plan.save(Path(save_recipe))
     if len(job.held_back) < ENOUGH_SAMPLES and outcome.comparison.score:

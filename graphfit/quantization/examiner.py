@@ -66,8 +66,8 @@ class Examiner:
     def failures(self, samples: Sequence[Sample]) -> list[str]:
         return self.thresholds.shortfalls(*self.reference.rubric.measure(samples))
 
-    def has_room(self, samples: Sequence[Sample]) -> bool:
-        room = ROOM_FOR_TOP_ANSWERS if isinstance(self.reference.rubric.task, TopAnswer) else ROOM
+    def has_room(self, samples: Sequence[Sample], room: float | None = None) -> bool:
+        room = room or (ROOM_FOR_TOP_ANSWERS if isinstance(self.reference.rubric.task, TopAnswer) else ROOM)
         worse = [each._replace(got=_stretched(each.want, each.got, room)) for each in samples]
         return not self.failures(samples) and not self.failures(worse)
 

@@ -80,9 +80,13 @@ class Job:
         self.quantizer.calibrate(prepared.model, feeds)
         search = Search(prepared.model, self.profile, self.quantizer, self.examiner, self.seen)
         if recipe:
-            return self._judged(search.make(recipe.raised, {*recipe.in_float, *prepared.in_float()}))
+            return self._judged(
+                search.make(
+                    recipe.raised, {*recipe.in_float, *prepared.in_float()}, recipe.raised_weights == "split"
+                )
+            )
         narrow = search.plainest(prepared.in_float())
-        chosen = search.best(feeds) if searches else narrow
+        chosen = search.best(dict(zip(self.seen, feeds, strict=True))) if searches else narrow
         outcome = self._judged(chosen)
         if outcome.failures and searches and search.widest is not chosen:
             outcome = self._judged(search.widest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +122,15 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
         return
     proto, ranges = onnx.load(model), json.loads(Path(job["ranges"]).read_text())
     _name_nodes(proto.graph)
-    if job["unrounded"] and job["exclude"]:
-        _restore_weights(proto.graph, onnx.load(job["unrounded"]).graph, set(job["exclude"]))
+    if job["unrounded"] and (job["exclude"] or job["refines"]):
+        unrounded = onnx.load(job["unrounded"]).graph
+        for _, operands in _rounded_operands(proto.graph, unrounded, set(job["exclude"])):
+            for pair in operands:
+                _restore(*pair)
+        for node, operands in _rounded_operands(
+            proto.graph, unrounded, set(job["raised"] if job["refines"] else ())
+        ):
+            job["raised"] += _refine(proto.graph, node, operands, ranges)
     _unshare_constants(proto.graph)
     plan = _Plan(proto.graph, ranges, job)
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
@@ -154,15 +162,46 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
     quantizer.model.save_model_to_file(job["output"], False)
 
 
-def _restore_weights(graph: Any, earlier: Any, names: set[str]) -> None:
-    new, old = ({each.name: each for each in side.initializer} for side in (graph, earlier))
-    operands = {node.name: node.input[1:] for node in earlier.node}
-    for node in graph.node:
-        if node.name in names and node.op_type in PARAMETERIZED:
-            for name, before in zip(node.input[1:], operands.get(node.name, ()), strict=False):
-                if name != before and name in new and before in old:
-                    new[name].CopyFrom(old[before])
-                    new[name].name = name
+def _rounded_operands(
+    graph: Any, unrounded: Any, names: Container[str]
+) -> Iterator[tuple[Any, list[tuple[Any, Any]]]]:
+    """Each named layer that was rounded, with its weights and its bias: as they are, and as they were."""
+    new, old = ({each.name: each for each in side.initializer} for side in (graph, unrounded))
+    operands = {node.name: node.input for node in unrounded.node}
+    for node in list(graph.node):
+        before = operands.get(node.name)
+        if node.name in names and node.op_type in PARAMETERIZED and before and before[1] != node.input[1]:
+            yield node, [(new[a], old[b]) for a, b in zip(node.input[1:], before[1:], strict=True) if a]
+
+
+def _restore(tensor: Any, exact: Any) -> None:
+    name = tensor.name
+    tensor.CopyFrom(exact)
+    tensor.name = name
+
+
+def _refine(
+    graph: Any, node: Any, operands: list[tuple[Any, Any]], ranges: dict[str, list[float]]
+) -> list[str]:
+    """Add a second layer with what rounding took from the weights. Gives the names of the new nodes."""
+    from onnx.helper import make_node
+    from onnx.numpy_helper import from_array, to_array
+
+    (weights, exact), output = operands[0], node.output[0]
+    coarse, fine, rest = f"{output}/coarse", f"{output}/fine", f"{weights.name}/rest"
+    graph.initializer.append(from_array(to_array(exact) - to_array(weights), rest))
+    for bias in operands[1:]:
+        _restore(*bias)
+    second = make_node(node.op_type, [node.input[0], rest], [fine], f"{node.name}/fine")
+    second.attribute.extend(node.attribute)
+    total = make_node("Add", [coarse, fine], [output], f"{node.name}/sum")
+    node.output[0] = coarse
+    at = next(index for index, each in enumerate(graph.node) if each.name == node.name)
+    graph.node.insert(at + 1, second)
+    graph.node.insert(at + 2, total)
+    peak = max(map(abs, ranges[output]))
+    ranges[coarse], ranges[fine] = ranges[output], [-peak / 4, peak / 4]
+    return [second.name, total.name]
 
 
 def _unshare_constants(graph: Any) -> None:

@@ -102,7 +102,7 @@ class Preparation:
                 "equalize-channels", equalize(self.model, spread(self.feeds, CHANNEL_SAMPLES), untouched)
             )
         if "round-weights" in steps and scheme.weights in ("int8", "int4"):
-            self.quantizer.keep_unrounded(self.model)
+            self.quantizer.unrounded = path_of(self.model)
             feeds, bits = spread(self.feeds, ROUNDING_SAMPLES), int(scheme.weights.removeprefix("int"))
             self._note("round-weights", round_weights(self.model, feeds, bits, scheme.per_channel, untouched))
 

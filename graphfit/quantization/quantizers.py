@@ -44,9 +44,10 @@ class Quantizer:
             count(),
         )
         self._ranges, self.scheme, self.name = folder / "ranges.json", scheme, ""
+        #: The model before its weights were rounded, for the layers that are to have them exact.
+        self.unrounded: Path | None = None
         stated = profile.quantization
         self._settings = asdict(scheme) | {
-            "unrounded": None,
             "ranges": str(self._ranges),
             "narrow_operands": stated.narrow_operands,
             "norm_scales": stated.norm_scales,
@@ -76,10 +77,6 @@ class Quantizer:
         """An ONNX model as the quantiser wants it."""
         return self._run("fold", source)
 
-    def keep_unrounded(self, model: Model) -> None:
-        """A layer that stays in float gets its weights from this model."""
-        self._settings["unrounded"] = str(path_of(model))
-
     def calibrate(self, model: Model, feeds: Sequence[Feed]) -> None:
         saved = [_saved(feed, self._folder / f"feed{index}.npz") for index, feed in enumerate(feeds)]
         self._run("calibrate", path_of(model), feeds=saved)
@@ -88,8 +85,8 @@ class Quantizer:
         """The least and the greatest value of each activation of an ONNX model."""
         return dict(json.loads(self._ranges.read_text()))
 
-    def make(self, model: Model, raised: Collection[str], in_float: Collection[str]) -> Path:
-        """The nodes named in `raised` get the scheme's wide type."""
+    def make(self, model: Model, raised: Collection[str], in_float: Collection[str], refines: bool) -> Path:
+        """The nodes in `raised` get the wide type and, if it `refines`, weights of twice the bits."""
         if self.scheme.wide == FLOAT:
             raised, in_float = (), {*raised, *in_float}
         graph = model.graph
@@ -99,6 +96,8 @@ class Quantizer:
             "quantize",
             path_of(model),
             raised=sorted(raised),
+            refines=refines,
+            unrounded=self.unrounded and str(self.unrounded),
             exclude=sorted(in_float),
             wide_inputs=not first.isdisjoint(raised),
             wide_outputs=not last.isdisjoint(raised),

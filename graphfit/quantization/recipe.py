@@ -23,6 +23,8 @@ class Recipe:
     #: The nodes of the prepared model that get the wide type, and those that stay in float.
     raised: tuple[str, ...] = ()
     in_float: tuple[str, ...] = ()
+    #: "split" if each raised layer has a twin with the remainder of its weights.
+    raised_weights: str = "same"
 
     def to_dict(self) -> dict[str, Any]:
         values = {
@@ -51,5 +53,8 @@ def read_recipe(path: Path) -> Recipe:
             raise InputError(f"{path}: '{key}' must be {'a list of names' if is_list[key] else 'a name'}")
     steps = data.get("preparations", PREPARATIONS)
     data["preparations"] = [choice(step, PREPARATIONS, f"{path}: preparations") for step in steps]
+    data["raised_weights"] = choice(
+        data.get("raised_weights", "same"), ("same", "split"), f"{path}: raised_weights"
+    )
     values: dict[str, Any] = {key: tuple(value) if is_list[key] else value for key, value in data.items()}
     return Recipe(**values)

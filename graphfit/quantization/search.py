@@ -1,6 +1,6 @@
 """Find the fewest layers to raise: try none, try all, then rank them by their harm and bisect."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import log2
@@ -17,6 +17,7 @@ from graphfit.progress import report_progress
 from graphfit.quantization.blocks import Block, Edge, blocks_of, macs_of
 from graphfit.quantization.examiner import Examiner
 from graphfit.quantization.quantizers import Quantizer
+from graphfit.quantization.scheme import FLOAT
 from graphfit.quantization.switchboard import Switchboard
 from graphfit.simulate import Simulation, simulate
 from graphfit.validation.sources import path_of
@@ -32,6 +33,8 @@ FEWEST_SAMPLES, RANKING_SAMPLES = 12, 4
 NOISE_WEIGHT = 0.25
 #: What raising a layer without MACs costs, as a share of an average one.
 LIGHT_COST = 0.5
+#: Wide weights double the work again, so they are tried only where there is not even this much room.
+SLIGHT_ROOM = 1.25
 #: The bisection ends when no more than this share of the MACs and of the nodes is in doubt.
 CLOSE_ENOUGH = 0.04
 
@@ -42,6 +45,8 @@ class Candidate:
     in_float: frozenset[str]
     model: Model
     simulation: Simulation
+    #: Whether the raised layers have weights of twice the bits.
+    refines: bool = False
     #: Its outputs so far, by the number of the sample.
     samples: dict[int, Sample] = field(default_factory=dict)
 
@@ -80,11 +85,14 @@ class Search:
         self._names = frozenset(node.name for node in nodes)
         self._in_float: frozenset[str] = frozenset()
         self._barred: set[str] = set()
+        self._refines = False
         self.narrow: Candidate | None = None
 
-    def make(self, raised: Collection[str], in_float: Collection[str]) -> Candidate:
-        model = load(self._quantizer.make(self._model, raised, in_float), name=self._model.name)
-        return Candidate(frozenset(raised), frozenset(in_float), model, simulate(model, self._profile))
+    def make(self, raised: Collection[str], in_float: Collection[str], refines: bool = False) -> Candidate:
+        model = load(self._quantizer.make(self._model, raised, in_float, refines), name=self._model.name)
+        return Candidate(
+            frozenset(raised), frozenset(in_float), model, simulate(model, self._profile), refines
+        )
 
     def plainest(self, in_float: Collection[str]) -> Candidate:
         """Nothing raised. What the target refuses only as integers stays in float, if it has floats."""
@@ -111,12 +119,14 @@ class Search:
             best = self._raising(self._names)
         return best
 
-    def best(self, feeds: Sequence[Feed]) -> Candidate:
+    def best(self, feeds: Mapping[int, Feed]) -> Candidate:
         """The candidate with the fewest raised that passes with room to spare; else the widest."""
         narrow = self.narrow
         assert narrow
         if self._has_room(narrow):
             return narrow
+        if self.widest is not narrow and not self._has_room(self.widest, SLIGHT_ROOM):
+            self._refine_weights()
         if self.widest is narrow or not self._has_room(self.widest):
             return self.widest
         ranked, best = self._ranked(feeds), self.widest
@@ -144,13 +154,23 @@ class Search:
                 path_of(candidate.model).unlink()
         return best
 
+    def _refine_weights(self) -> None:
+        """Wide activations are not enough. From here on a raised layer gets wide weights, if that helps."""
+        scheme = self._quantizer.scheme
+        if not self._quantizer.unrounded or scheme.wide == FLOAT or scheme.weights != "int8":
+            return
+        report_progress("Refining the weights")
+        refined = self.make(self.widest.raised, self._in_float, refines=True)
+        if refined.fits_as_well_as(self.widest) and self._has_room(refined, 1):
+            self.widest, self._refines = refined, True
+
     def _raising(self, names: Collection[str]) -> Candidate:
-        return self.make(set(names) - self._barred - self._in_float, self._in_float)
+        return self.make(set(names) - self._barred - self._in_float, self._in_float, self._refines)
 
-    def _has_room(self, candidate: Candidate) -> bool:
-        return self._examiner.has_room(candidate.run(self._examiner, self._indices))
+    def _has_room(self, candidate: Candidate, room: float | None = None) -> bool:
+        return self._examiner.has_room(candidate.run(self._examiner, self._indices), room)
 
-    def _ranked(self, feeds: Sequence[Feed]) -> list[Block]:
+    def _ranked(self, feeds: Mapping[int, Feed]) -> list[Block]:
         """By the harm that each does for the work that raising it adds, the worst first."""
         model, is_onnx = self._model, self._model.format == "onnx"
         runs = RANKING_S / (self._run_s + (0 if is_onnx else self._make_s / RANKING_SAMPLES))
@@ -160,10 +180,11 @@ class Search:
         if len(blocks) < 2:
             return blocks
         count = min(max(int(runs / len(blocks)), 1), 2 * RANKING_SAMPLES)
+        hardest = self._hardest()[:count]
         trials = (
-            self._on_switchboard(blocks, always_narrow, spread(feeds, count))
+            self._on_switchboard(blocks, always_narrow, [feeds[index] for index in hardest])
             if is_onnx
-            else self._each_narrow(blocks, count)
+            else self._each_narrow(blocks, hardest)
         )
         found = []
         for samples in trials:
@@ -176,19 +197,28 @@ class Search:
             blocks[at] for at in np.argsort(-harms / (costs + LIGHT_COST * costs.mean() + 1), kind="stable")
         ]
 
+    def _hardest(self) -> list[int]:
+        """The samples, those that suffer most from 8 bits first."""
+        assert self.narrow
+        samples, rubric = self.narrow.samples, self._examiner.reference.rubric
+        return sorted(self._indices, key=lambda index: rubric.distances([samples[index]]), reverse=True)
+
     def _on_switchboard(
         self, blocks: Sequence[Block], always_narrow: list[Edge], feeds: Sequence[Feed]
     ) -> Iterator[list[Sample]]:
         """For each block, the outputs with only that one in 8 bits, against those with none."""
         edges = [*always_narrow, *(edge for block in blocks for edge in block.edges)]
-        board = Switchboard(self._model, edges, self._quantizer.ranges())
-        exact = board.run(always_narrow, feeds)
+        has_exact_weights = self._refines or self._quantizer.scheme.wide == FLOAT
+        unrounded = self._quantizer.unrounded if has_exact_weights else None
+        board = Switchboard(self._model, edges, self._quantizer.ranges(), unrounded)
+        exact = board.run(always_narrow, (), feeds)
         for block in blocks:
-            yield list(map(Sample, feeds, exact, board.run([*always_narrow, *block.edges], feeds)))
+            yield list(
+                map(Sample, feeds, exact, board.run([*always_narrow, *block.edges], block.nodes, feeds))
+            )
 
-    def _each_narrow(self, blocks: Sequence[Block], count: int) -> Iterator[list[Sample]]:
+    def _each_narrow(self, blocks: Sequence[Block], indices: Sequence[int]) -> Iterator[list[Sample]]:
         """The same, from a model that the quantiser makes for each block."""
-        indices = spread(self._indices, count)
         exact = self.widest.run(self._examiner, indices)
         for block in blocks:
             candidate = self._raising(self._names - {node.name for node in block.nodes})

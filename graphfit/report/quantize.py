@@ -59,7 +59,8 @@ def _recipe(result: QuantizeResult) -> list[str]:
     if result.applied:
         lines.append(", ".join(f"{name} x{count}" for name, count in result.applied.items()))
     if recipe and recipe.raised:
-        lines.append(f"{counted(len(recipe.raised), 'node')} raised to {result.scheme.wide}")
+        split = ", their weights split in two for twice the bits" * (recipe.raised_weights == "split")
+        lines.append(f"{counted(len(recipe.raised), 'node')} raised to {result.scheme.wide}{split}")
     if recipe and recipe.in_float:
         lines.append(f"{counted(len(recipe.in_float), 'node')} left whole or in float")
     if result.narrow_mac_share is not None:

@@ -228,3 +228,16 @@ def test_a_layer_in_float_keeps_its_weights(tmp_path):
     )
     np.testing.assert_array_equal(after["box"].inputs[1].array(), before["box"].inputs[1].array())
     assert after["cls"].inputs[1].made_by("DequantizeLinear")
+
+
+def test_weights_are_split_where_wide_activations_are_not_enough(tmp_path):
+    model = parse(
+        "(float[1,8,4,4] x) => (float[1,8,4,4] y) { c = Conv(x, w, b)  r = Relu(c)  y = Conv(r, v) }",
+        {"w": normal(8, 8, 1, 1), "b": normal(8), "v": normal(8, 8, 1, 1)},
+    )
+    feeds = [{"x": normal(1, 8, 4, 4)} for _ in range(8)]
+    result = graphfit.quantize(model, "qcs6490", feeds, tmp_path / "q.onnx", min_cosine=0.9999995)
+    assert (result.passed, result.recipe.raised_weights, result.partitions) == (True, "split", 1)
+    assert result.outputs[0].sqnr_db > 65
+    layers = quantized_layers(load(tmp_path / "q.onnx"))
+    assert [layer.weights.dtype.name for layer in layers if layer.weights] == ["int8"] * 4
