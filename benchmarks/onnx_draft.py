@@ -73,7 +73,8 @@ class Draft(ModelBuilder):
         """The features that nothing reads are its outputs."""
         read = {name for node in self.graph.node for name in node.input}
         fed = {value.name for value in self.graph.input}
-        for listed in (self.graph.input, self.graph.initializer):
+        lists: list[Any] = [self.graph.input, self.graph.initializer]
+        for listed in lists:
             for unread in [each for each in listed if each.name not in read]:
                 listed.remove(unread)
         ends = (name for name in self.features if name not in read | fed)

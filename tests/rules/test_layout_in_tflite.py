@@ -2,23 +2,12 @@
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter
 
 from graphfit.formats.tflite.builder import ModelBuilder, scaled
-from tests.rules.sketch import RULES, up_to_rank
-from tests.support import apply_rule
+from tests.rules.sketch import up_to_rank
+from tests.tflite.litert import apply, run
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "int8"])
-
-
-def run(model):
-    interpreter = Interpreter(model_content=model)
-    interpreter.allocate_tensors()
-    for detail in interpreter.get_input_details():
-        values = np.random.default_rng(0).uniform(-100, 100, detail["shape"])
-        interpreter.set_tensor(detail["index"], values.astype(detail["dtype"]))
-    interpreter.invoke()
-    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
 
 
 def start(dtype, *shape):
@@ -27,7 +16,7 @@ def start(dtype, *shape):
 
 
 def ops_after(name, model, accepts=lambda node: True):
-    applied = apply_rule(RULES[name], model, accepts)
+    applied = apply(name, model, lambda node: not accepts(node))
     assert applied.count, applied.skips
     np.testing.assert_array_equal(run(applied.model), run(model), strict=True)
     return applied.ops

@@ -136,3 +136,11 @@ def test_the_powers_of_a_norm_fit_float16(name, op, settings, p):
     half = rewritten(single(op, values.shape, dtype="float16", p=p, **settings), name)
     expected = run(single(op, values.shape, opset=18, p=p, **settings), values)
     np.testing.assert_allclose(run_in_float16(half, values), expected, rtol=1e-2)
+
+
+@generates("split-large-pool", accepts=lambda node: max(node.attrs.get("kernel_shape", [9])) <= 3, share=0.3)
+def a_maximum_shares_out_its_padding(s):
+    s.vary(10)
+    kernel, settings = s.sizes(2, 4, 8), {"strides": s.sizes(2, 1, 3), "ceil_mode": s.randint(0, 1)}
+    pads = [s.randint(0, size // 2) for size in kernel * 2]
+    return s.op("MaxPool", s.input(1, 2, *s.sizes(2, 4, 12)), kernel_shape=kernel, pads=pads, **settings)

@@ -330,3 +330,14 @@ def test_dynamic_range_weights_become_floats(case):
     model = case.to_bytes(case.op(op, case.image("float32", depth=4), weights, case.floats(4)))
     check("weights-to-floats", model, lambda node: not node.inputs[1].is_float, within=0.15)
     leaves("weights-to-floats", apply("weights-to-floats", model).model)
+
+
+@seeded("undilate-kernel", "unstride-conv", examples=10)
+def test_gaps_in_a_filter_hold_its_zero_point(case):
+    x = case.data((1, 11, 12, 2), "uint8", scaled(0.05, 120))
+    weights = case.constant(
+        case.rng.integers(0, 256, (3, 3, 2, 2)), "uint8", scaled(0.002, case.number(90, 160))
+    )
+    inputs = x, weights, case.constant([5, -9, 70], "int32", scaled(0.0001))
+    y = case.op("CONV_2D", *inputs, quantization=scaled(0.1, 128), stride_h=2, dilation_w_factor=3)
+    check(case.pick("undilate-kernel", "unstride-conv"), case.to_bytes(y))

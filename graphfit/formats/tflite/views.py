@@ -125,7 +125,7 @@ class TfliteViews(Views):
             or (like and not keeps_scale(like.node))
         ):
             raise Unknown("TFLite has no such pool")
-        settings = _by_axis("stride_{}", strides) | {"padding": padding}
+        settings: dict[str, Any] = _by_axis("stride_{}", strides) | {"padding": padding}
         settings |= {"filter_height": sweeps[0].kernel, "filter_width": sweeps[1].kernel}
         settings[ACTIVATION] = like.node.attrs[ACTIVATION] if like else "NONE"
         return build.op(NATIVE[kind], data, **settings)

@@ -7,6 +7,7 @@ import numpy as np
 from graphfit.graph import Node, Tensor
 from graphfit.numerics.ranges import MOVES, Range, Ranges
 from graphfit.rewrite import Builder, Proposal, Replace, Skip, rule
+from graphfit.rewrite.axes import storable
 from graphfit.rewrite.term import FLOAT16_MAX, FLOAT16_WHOLE_NUMBERS, Term, where
 from graphfit.rulebook._polynomials import operands_of
 
@@ -82,7 +83,7 @@ def _tests_for_special_values(condition: Tensor, depth: int = MAX_CONDITION_DEPT
 def trilu_to_where(node: Node, build: Builder) -> Proposal:
     """Write a Trilu with a constant diagonal as a Where with a constant mask."""
     x, diagonal = Term.of(node, build), np.asarray(node.arg("k", 0)).item()
-    rows, columns = np.indices((x.tensor.dim(-2), x.tensor.dim(-1)), sparse=True)
+    rows, columns = np.indices(storable([x.tensor.dim(-2), x.tensor.dim(-1)]), sparse=True)
     kept = columns - rows >= diagonal if node.attrs["upper"] else columns - rows <= diagonal
     mask = Term(build, build.constant(kept))
     return (x.op("And", mask) if x.tensor.type_name == "bool" else where(mask, x, 0)).tensor
@@ -102,7 +103,7 @@ def decompose_one_hot(node: Node, build: Builder) -> Proposal:
     may_be_negative = Ranges()(indices.tensor).low < 0
     column = indices.cast(np.float32 if depth < FLOAT16_WHOLE_NUMBERS else np.int64)
     column = column.reshape((*indices.dims[:axis], 1, *indices.dims[axis:]))
-    classes = np.arange(depth).reshape([depth] + [1] * (indices.rank - axis))
+    classes = np.arange(*storable([depth])).reshape([depth] + [1] * (indices.rank - axis))
     hot = column.op("Equal", classes)
     if may_be_negative:
         hot = hot.op("Or", column.op("Equal", classes - depth))

@@ -10,7 +10,7 @@ from graphfit.graph import Array, Tensor
 from graphfit.graph.views import stored_zero
 from graphfit.graph.windows import Pool, Sweep
 from graphfit.rewrite import Builder
-from graphfit.rewrite.axes import best_form, pad
+from graphfit.rewrite.axes import best_form, pad, storable
 from graphfit.rewrite.term import FLOAT16_MAX, Term
 from graphfit.rulebook.normalizations._moments import scaled_down
 
@@ -38,6 +38,9 @@ def _counted_share(sweep: Sweep, with_padding: bool) -> Array:
 
 def counted_shares(sweeps: list[Sweep], *, with_padding: bool) -> Array:
     """For each output position, the share of the window that an AveragePool divides by."""
+    if not any(sweep.is_padded for sweep in sweeps):
+        return np.ones((1, 1))
+    storable([sweep.count for sweep in sweeps])
     return reduce(np.multiply.outer, (_counted_share(sweep, with_padding) for sweep in sweeps))[None, None]
 
 

@@ -73,8 +73,8 @@ def tile_as_expand(node: Node, context: Context) -> Lowered | None:
 
 @lowering("rknn-integer-division", roots=["Div", "Mod"])
 def divide_integers(node: Node, context: Context) -> Lowered | None:
-    """The compiler leaves it to the CPU, though it rejects the probe's divisions of integers."""
-    if node.output.type_name not in INTEGERS or not node.inputs[1].is_constant or node.inputs[1].size != 1:
+    """By a constant it runs on the CPU. Only a divisor that is computed makes the compiler fail."""
+    if node.output.type_name not in INTEGERS or not node.inputs[1].is_constant:
         return None
     note = f"{context.profile.name} divides integers on the CPU"
     return Lowered([node], [like(node)], refusals=[context.refusal(node, note)])
