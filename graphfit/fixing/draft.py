@@ -1,22 +1,22 @@
 """A model on its way to being fixed: its interface changed as asked, and then searched."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphfit.fixing.interface import split_tail
 from graphfit.fixing.interface.requested import change_interface
-from graphfit.fixing.repair import NORM_CURES, Repair
+from graphfit.fixing.repair import NORM_CURES, Repair, Survey
 from graphfit.fixing.request import Request
 from graphfit.graph import Model, Unknown
-from graphfit.numerics.arithmetic import Arithmetic, Seen
+from graphfit.numerics.arithmetic import Arithmetic
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Kind
 from graphfit.rewrite.search import Search
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
-from graphfit.simulate.hazards import Hazard, hazards_on
+from graphfit.simulate.hazards import hazards_on
 
 # Above this share of the MACs, what was split off is more than post-processing.
 HEAVY_TAIL = 0.1
@@ -47,7 +47,9 @@ class Draft:
         self._splits_tail, self._start = request.interface.split_tail, self.editor.journal.position
         self.steps: list[Step] = []
         self.search = self._searched()
-        self.cure([found for each in self.search.standing.simulations for found in hazards_on(each, {})])
+        self.cure(
+            Survey([found for each in self.search.standing.simulations for found in hazards_on(each, {})])
+        )
 
     def _searched(self) -> Search:
         search = Search(self.editor, self._profiles, self.rules)
@@ -56,10 +58,10 @@ class Draft:
         self.steps += search.steps
         return search
 
-    def cure(self, hazards: Sequence[Hazard], seen: Seen | None = None, is_made_up: bool = False) -> bool:
-        """Whether anything changed. `seen` is of the model as it now stands."""
+    def cure(self, survey: Survey) -> bool:
+        """Whether anything changed."""
         repair = Repair(self.editor, self.rules, self.search.ledger.accepts)
-        repair.cure(hazards, seen, is_made_up)
+        repair.cure(survey)
         self.steps += repair.steps
         # The new nodes may merge with old ones, or be refused. Those of a norm's cures do neither.
         if any(step.rule.name not in NORM_CURES for step in repair.steps):

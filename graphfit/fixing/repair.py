@@ -1,7 +1,7 @@
 """Apply the rules that cure what float16 cannot hold. They gain no time, so the search does not try them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from graphfit.graph import Node, Tensor
 from graphfit.numerics.arithmetic import Assumption, Seen
@@ -10,9 +10,19 @@ from graphfit.rewrite.attempt import RuleCrash, attempt
 from graphfit.rewrite.editor import Change, Editor, is_live
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Rule
-from graphfit.simulate.hazards import NORM_GUARD, SCALING, Hazard, is_mean_square
+from graphfit.simulate.hazards import NORM_GUARD, SCALING, Hazard
 
 NORM_CURES = ("fuse-layer-norm", "fuse-rms-norm", NORM_GUARD)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a run of the model, as it now stands, has shown."""
+
+    hazards: Sequence[Hazard]
+    seen: Seen = field(default_factory=dict)
+    norms: Collection[str] = ()  # The means of squares that are held in float16, and may be rewritten.
+    is_made_up: bool = False
 
 
 class Repair:
@@ -25,33 +35,30 @@ class Repair:
             r.name: r for r in rules if dialect.format in r.formats and r.min_opset <= dialect.opset
         }
 
-    def cure(self, hazards: Sequence[Hazard], seen: Seen | None, is_made_up: bool) -> None:
+    def cure(self, survey: Survey) -> None:
         """Norms come first and alone: their cures hold for all values, and may leave nothing else to do."""
-        if not (hazards or seen):
+        hazards, seen = survey.hazards, survey.seen
+        if not (hazards or survey.norms):
             return
         editor, arithmetic = self._editor, self._editor.arithmetic
         graph = editor.model.graph
         tensors = {tensor.name: tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs)}
-        self._cure_norms({each.tensor for each in hazards}, seen or {})
+        means = [tensors[name].producer for name in survey.norms if name in tensors and name in seen]
+        self._cure_norms(filter(None, means), {each.tensor for each in hazards}, seen)
         if self.steps:
             return
         editor.arithmetic = replace(arithmetic, seen=lambda: seen) if seen else arithmetic
         for hazard in hazards:
             for rule, node in _candidates(hazard, tensors):
                 if self._apply(rule, node):
-                    if is_made_up and rule == SCALING:
+                    if survey.is_made_up and rule == SCALING:
                         made = Assumption(rule, hazard.tensor, f"|x| <= {2 * hazard.peak:.3g}")
                         editor.journal.set(editor, "assumptions", (*editor.assumptions, made))
                         self.steps[-1] = replace(self.steps[-1], position=editor.journal.position)
                     break
         editor.arithmetic = arithmetic
 
-    def _cure_norms(self, unfit: Collection[str], seen: Seen) -> None:
-        means = [
-            node
-            for node in self._editor.model.graph.nodes
-            if is_mean_square(node) and node.output.name in seen
-        ]
+    def _cure_norms(self, means: Iterable[Node], unfit: Collection[str], seen: Seen) -> None:
         peaks = {mean: seen.get(mean.inputs[0].name, seen[mean.output.name]).peak for mean in means}
         # Where one norm overflows, others that are further from it will on other inputs.
         near = FLOAT16_MAX / (16**2 if max(peaks.values(), default=0) > FLOAT16_MAX else 4**2)

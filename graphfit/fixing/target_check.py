@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphfit.fixing.draft import Draft
+from graphfit.fixing.repair import Survey
 from graphfit.fixing.request import Request
 from graphfit.fixing.verifier import Case, Verifier
 from graphfit.graph import Model
-from graphfit.numerics.arithmetic import Seen
+from graphfit.graph.survey import is_quantized
 from graphfit.numerics.half import FLOAT16_MAX, peak_of
 from graphfit.rewrite.moves import Step
 from graphfit.runtimes.placement import Values
@@ -78,25 +79,21 @@ class TargetCheck:
         self._unmended: tuple[int, float] | None = None  # The draft's steps and score before any repair.
         self._rounds = 0
         self.latest: Score | None = None
-        self.hazards: list[Hazard] = []
+        self.hazards: Sequence[Hazard] = []
 
     def mend(self, draft: Draft, model: Model) -> bool:
         """Score the draft, read back as `model`. True if that led to a change, to be checked again."""
         cases = self.usual if draft.is_unchanged else [*self.moderate, *self.extreme]
         score = self.latest = self.score(model, draft.exact_steps == len(draft.steps), cases)
         self.hazards, decibels = [], score.over(self.usual)
-        if decibels < GOOD_DB:
-            self.hazards, seen = self.survey(score, self.usual)
-            self._unmended = self._unmended or (len(draft.steps), decibels)
+        is_poor = decibels < GOOD_DB
+        # Squares grow fast: a norm that is right on these inputs may overflow on the next.
+        if is_poor or (not self._rounds and self._norms_of(score)):
+            survey = self.survey(score, self.usual)
             self._rounds += 1
-            if self._rounds <= MOST_REPAIRS and draft.cure(self.hazards, seen, not self.has_data):
-                return True
-        elif not self._rounds and any(
-            is_mean_square(step) for each in score.outlines for step in half_steps(each)
-        ):
-            # Squares grow fast: a norm that is right on these inputs may overflow on the next.
-            self._rounds += 1
-            if draft.cure([], self.survey(score, self.usual)[1]):
+            if is_poor:
+                self.hazards, self._unmended = survey.hazards, self._unmended or (len(draft.steps), decibels)
+            if self._rounds <= MOST_REPAIRS and draft.cure(replace(survey, hazards=self.hazards)):
                 return True
         steps, before = self._unmended or (len(draft.steps), decibels)
         if steps == len(draft.steps) or decibels >= before + LEAST_GAIN_DB:
@@ -120,7 +117,7 @@ class TargetCheck:
         if after >= least or before < RIGHT_DB:
             return None
         first = bisect_left(range(1, len(draft.steps)), True, key=lambda steps: at(steps) < least)
-        hazards, _ = self.survey(self.score(read(first + 1), True, []), cases)
+        hazards = self.survey(self.score(read(first + 1), True, []), cases).hazards
         return Loss(draft.steps[first], before, after, hazards[0] if hazards else None)
 
     def score(self, model: Model, is_exact: bool, cases: Sequence[Case]) -> Score:
@@ -141,11 +138,16 @@ class TargetCheck:
                     score.decibels[case] = min(found, score.decibels.get(case, found))
         return score
 
-    def survey(self, score: Score, cases: Sequence[Case]) -> tuple[list[Hazard], Seen]:
+    def survey(self, score: Score, cases: Sequence[Case]) -> Survey:
         seen = self._emulator.survey(score.model, [case.feed for case in cases])[1]
-        return [
-            found for each in score.outlines for found in hazards_on(each, seen) if found.is_certain
-        ], seen
+        hazards = [found for each in score.outlines for found in hazards_on(each, seen) if found.is_certain]
+        return Survey(hazards, seen, self._norms_of(score), not self.has_data)
+
+    def _norms_of(self, score: Score) -> list[str]:
+        """A quantiser makes whole steps of the last digits that a guard changes. There, scaling cures."""
+        steps = (step for each in score.outlines for step in half_steps(each))
+        means = list(dict.fromkeys(step.output.name for step in steps if is_mean_square(step)))
+        return [] if not means or is_quantized(self._verifier.original) else means
 
     def fault(self) -> str | None:
         """Why the model is wrong on the target. Noise proves that only along with a tensor that overflows."""

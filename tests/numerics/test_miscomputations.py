@@ -5,7 +5,7 @@ import pytest
 
 import graphfit
 from graphfit.validation.emulation import closeness_db
-from tests.numerics.cases import expected, model, normal
+from tests.numerics.cases import decibels, expected, model, normal
 
 IMAGE = "float[1,4,8,8] x"
 W = {"w": normal(4, 4, 3, 3), "square": normal(32, 32), "one": normal(1, 1, 3, 3)}
@@ -61,6 +61,12 @@ CASES = {
 }
 
 
+def rms_norm(last):
+    body = "s = Pow(x, two) m = ReduceMean(s, axes) e = Add(m, eps) r = Sqrt(e) i = Reciprocal(r) "
+    body += "n = Mul(x, i) y = "
+    return case(IMAGE, body + last, two=2.0, axes=[-1], eps=1e-6, gains=normal(8))
+
+
 def wrong_results(original):
     (result,) = graphfit.lint(original, "qnn-htp", config=False).results
     return [each for each in result.findings if each.code == "GF403"]
@@ -95,3 +101,15 @@ def test_the_emulator_agrees(htp, models):
     # The others read memory that they have not written, and so can be right by chance.
     if any(wrong is CASES[name][0] for name in ("bytes", "scaled shift")):
         assert on_emulator(wrong, wrong) < 25
+
+
+def test_an_rms_norm_is_given_the_order_that_the_compiler_fuses():
+    result = graphfit.fix(rms_norm("Mul(gains, n)"), "qnn-htp", config=False)
+    assert not result.before.loads and result.ok
+    assert not graphfit.fix(result.model, "qnn-htp", config=False).applied
+
+
+def test_a_fused_norm_holds_large_values_there_and_in_the_forecast(cpu, htp):
+    original, feed = rms_norm("Mul(n, gains)"), {"x": normal(1, 4, 8, 8, scale=600)}
+    outputs = htp.run(original.SerializeToString(), [feed]).trials[0].outputs
+    assert min(closeness_db(expected(original, feed), outputs), decibels(cpu, original, original, feed)) > 50

@@ -28,6 +28,7 @@ CONSTANTS = {
 }
 # A rule, and the operators that it must remove; then its graph's inputs, and nodes that end in y.
 ROWS = """
+constant-factor-last; float[N,M] x; y = Mul([[row|half]], x)
 add-to-sub Add; float[N,M] x; y = Add([[x, row|half, x]])
 cast-from-bool-as-where Cast; bool[N,M] x; y = Cast<to=[[1|10]]>(x)
 cast-in-two-steps; uint8[N,M] x; y = Cast<to=[[7|11]]>(x)

@@ -93,6 +93,13 @@ def add_to_sub(node: Node, build: Builder) -> Proposal:
     return (Term(build, data) - np.asarray(-shift.array())).tensor
 
 
+@rule("constant-factor-last", root="Mul", cures_only=True)
+def constant_factor_last(node: Node, build: Builder) -> Proposal:
+    """Write weights * x as x * weights. A compiler that fuses a norm may take the first factor for x."""
+    first, second = node.inputs
+    return build.op("Mul", second, first) if first.is_constant and not second.is_constant else None
+
+
 @rule("decompose-pow", root="Pow", formats=BOTH_FORMATS, cures_only=True)
 def decompose_pow(node: Node, build: Builder) -> Proposal:
     """Write a constant power with Mul, Sqrt and Div.
