@@ -144,13 +144,12 @@ def unfuse_group_attention(node: Node, build: Builder) -> Proposal:
             masks.choose(is_old, _lengthened(past, length), to_slot * part if count == 1 else to_slot @ part)
             for past, part in zip(pasts, new, strict=True)
         ]
-    scores, is_causal = group_scores(node, query, kept[0]), node.attrs.get("causal", 1)
-    if is_causal:
-        scores = masks.hide(masks.below(slots - 1, rows), scores)
-    if is_prompt or not is_causal:  # A prompt may end in padding.
-        scores = masks.hide(masks.below(slots - 1, last.reshape([batch, 1, 1, 1])), scores)
+    ends = last.reshape([batch, 1, 1, 1])
+    if node.attrs.get("causal", 1):
+        ends = ends.minimum(rows) if is_prompt else rows  # A prompt may end in padding.
+    scores = masks.hide(masks.below(slots - 1, ends), group_scores(node, query, kept[0]))
     if (window := node.attrs.get("local_window_size", -1)) >= 0:
-        scores = masks.hide(masks.above(slots + window, rows), scores)
+        scores = masks.hide(masks.above(slots + window, ends), scores)
     return replace_outputs(node, {0: group_result(node, scores, kept[1]), 1: kept[0], 2: kept[1]})
 
 
