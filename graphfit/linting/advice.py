@@ -2,10 +2,10 @@
 
 import shlex
 
-from graphfit.graph import Model, Node
+from graphfit.graph import Node
 from graphfit.graph.survey import CONVERTERS
 from graphfit.linting.split_place import split_advice
-from graphfit.simulate import Simulation
+from graphfit.profiles import Profile
 from graphfit.simulate.blockers import Blocker
 
 POST_PROCESSING = "keep it out of the exported graph, or cut it off with `fix --split-tail`"
@@ -30,44 +30,42 @@ BY_OPERATOR = {
 }
 
 
-def advice_for(blocker: Blocker, simulation: Simulation) -> str | None:
+def advice_for(blocker: Blocker, profile: Profile, is_quantized: bool) -> str | None:
     """A flag or command is named only where it has something to act on."""
     refusal, node = blocker.refusal, blocker.nodes[0]
+    quality, found = refusal.fact.rpartition(".")[2], str(refusal.found)
+    is_float = quality == "type" and found == "float32"
     if refusal.fact == "partition":
-        return None  # It follows from the other causes.
+        return "it follows from the other findings: remove those first"
     if refusal.is_dynamic_shape and (place := split_advice(blocker.nodes)):
         return place
     if known := next((BY_OPERATOR[op] for op in blocker.ops if op in BY_OPERATOR), None):
         return known
     if refusal.is_dynamic_shape:
         return "a size is computed from the data: pad to a fixed size in the source model"
-    if refusal.kind == "unknown" and not _is_custom(node):
+    if node.op != node.op_type and refusal.kind != "limit":
+        return f"export it in standard operators: {node.op_type} is a custom one"
+    scheme = profile.quantization
+    if not is_quantized and (scheme.integer_only or (is_float and scheme.activations)):
+        return "quantise the model with `graphfit quantize`"
+    if refusal.kind == "unknown":
         return (
             f"see where {node.op_type} really runs with `graphfit validate`, on the device if need be, and "
             "list it under `supported` or `unsupported` in a profile that extends this one"
         )
-    quality, found = refusal.fact.rpartition(".")[2], str(refusal.found)
-    is_of_floats = refusal.is_of_floats or (quality, found) == ("type", "float32")
-    if is_of_floats and simulation.profile.quantization.activations:
-        if not _is_quantized(simulation.model):
-            return "quantise the model with `graphfit quantize`"
-        if node.op not in CONVERTERS and blocker.place == "island":
-            return "quantise this part too, with `graphfit quantize` on the float model"
+    if node.op in CONVERTERS and (node.inputs[0].is_input or node.output.is_output):
+        return "leave it, or export the model with integer inputs and outputs"
+    if node.kind == "Gather" and blocker.place == "head" and node.inputs[0].is_constant:
+        return "leave it, or look the rows up in the application and feed those"
     if blocker.place == "tail" and not blocker.macs:
         return POST_PROCESSING
-    if _is_custom(node) and refusal.kind != "limit":
-        return f"export it in standard operators: {node.op_type} is a custom one"
-    if refusal.kind == "unsupported":
+    if is_float and scheme.activations and node.op not in CONVERTERS:
+        return "quantise this part too, with `graphfit quantize` on the float model"
+    if refusal.kind == "unsupported" or (quality == "constant" and node.kind.startswith("Gather")):
         return f"replace {blocker.ops[0]} in the source model by operators that the target has"
+    if refusal.kind == "runtime":
+        return "change that part of the source model to avoid this"
     return _for_limit(node, quality, found)
-
-
-def _is_custom(node: Node) -> bool:
-    return node.op != node.op_type
-
-
-def _is_quantized(model: Model) -> bool:
-    return any(node.op in CONVERTERS or any(t.quantization for t in node.outputs) for node in model.walk())
 
 
 def _for_limit(node: Node, quality: str, found: str) -> str:

@@ -7,12 +7,14 @@ from operator import sub
 from typing import NamedTuple
 
 from graphfit.graph import Node
+from graphfit.graph.survey import is_quantized
 from graphfit.linting.advice import advice_for
 from graphfit.linting.finding import Finding
 from graphfit.linting.policy import ISLAND, demoted, with_findings
 from graphfit.linting.result import Cause, LintResult
 from graphfit.numerics.arithmetic import Arithmetic
-from graphfit.rewrite.editor import Editor
+from graphfit.profiles import Refusal
+from graphfit.rewrite.editor import Editor, is_live
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover
 from graphfit.rewrite.rule import Kind, Rule
@@ -62,6 +64,7 @@ class _CureFinder:
     def __init__(self, simulation: Simulation, rules: Callable[[], Sequence[Rule]]) -> None:
         self._simulation, self._rules = simulation, rules
         self.costly: set[str] = set()  # The messages of the causes whose cure does not pay.
+        self._refused = {each.node for each in simulation.cpu}
         self._is_dynamic = any(not tensor.is_static for tensor in simulation.model.graph.inputs)
 
     @cached_property
@@ -72,6 +75,14 @@ class _CureFinder:
         mover.minds_price = False
         return mover
 
+    @cached_property
+    def _is_quantized(self) -> bool:
+        return is_quantized(self._simulation.model)
+
+    @property
+    def _needs_quantizing(self) -> bool:
+        return self._simulation.profile.quantization.integer_only and not self._is_quantized
+
     def cure(self, cause: Cause, blocker: Blocker, may_try: bool) -> Cause:
         if blocker.refusal.is_dynamic_shape and self._is_dynamic:
             return replace(cause, fix=FREEZE_SHAPES, flag="--shape")
@@ -80,9 +91,10 @@ class _CureFinder:
         node = blocker.nodes[0]
         is_light = all(t.nbytes <= LARGEST_WEIGHT_BYTES for t in node.inputs if t.is_constant)
         is_root_cause = blocker.refusal.fact != "partition" and not blocker.refusal.is_dynamic_shape
-        found = self._cure_for(node) if may_try and is_light and is_root_cause else None
+        may_try = may_try and is_light and is_root_cause and not self._needs_quantizing
+        found = self._cure_for(node, blocker.refusal) if may_try else None
         if found is None:
-            return replace(cause, advice=advice_for(blocker, self._simulation))
+            return replace(cause, advice=advice_for(blocker, self._simulation.profile, self._is_quantized))
         if drawback := self._drawback(found, blocker):
             self.costly.add(cause.message)
             return replace(cause, advice=f"leave it: {found.rule.name} would cure it, but {drawback}")
@@ -109,7 +121,7 @@ class _CureFinder:
             return None
         return f"that adds about {in_bytes(growth)} to the file and gains little time"
 
-    def _cure_for(self, node: Node) -> _Cure | None:
+    def _cure_for(self, node: Node, refusal: Refusal) -> _Cure | None:
         mover, ledger = self._mover, self._mover.ledger
         if node not in node.graph.members:
             return None  # It is in a function's body.
@@ -123,9 +135,32 @@ class _CureFinder:
                 mover.settled.clear()
                 mover.improve(root, LOOK_AHEAD)
                 is_cured = not ledger.penalty(node) and ledger.total.penalty < penalty
-                used = [step.rule for step in mover.steps]
+                rule = self._rule_that_cured(refusal) if is_cured else None
                 added = Price(*map(sub, ledger.price, price)), ledger.stored_bytes - stored
                 journal.seek(start)
-                if is_cured and used:
-                    return _Cure(next((r for r in used if r.kind is Kind.APPROXIMATE), used[0]), *added)
+                if rule:
+                    return _Cure(rule, *added)
         return None
+
+    def _rule_that_cured(self, refusal: Refusal) -> Rule | None:
+        """None if the move only put other refused nodes in the place of the one."""
+        ledger, support = self._mover.ledger, self._simulation.plan.support
+        steps = [(step.rule, step.change) for step in self._mover.steps if step.change]
+        made = [node for _, change in steps for node in change.added]
+        left = [node for node in made if is_live(node) and ledger.is_refused(node)]
+        gone = {node for _, change in steps for node in change.removed}.difference(made)
+
+        def has_cause(node: Node) -> bool:
+            return any(_is_alike(each, refusal) for each in support.refusals(node))
+
+        if any(map(has_cause, left)) or (left and len(gone & self._refused) <= 2 * len(left)):
+            return None
+        # A step that only prepares the cure hands the cause on.
+        curing = [rule for rule, change in steps if not any(map(has_cause, change.added))]
+        approximate = [rule for rule, _ in steps if rule.kind is Kind.APPROXIMATE]
+        return next(iter(approximate or curing or [rule for rule, _ in steps]), None)
+
+
+def _is_alike(first: Refusal, second: Refusal) -> bool:
+    qualities = {each.fact.rpartition(".")[2] for each in (first, second)}
+    return len(qualities) == 1 and (first.op == second.op or qualities <= {"rank", "type"})

@@ -42,7 +42,7 @@ NOUNS = {
     "bytes": "the size in bytes of",
     "quantization": "the quantisation of",
     "producer": "the operator that makes",
-    "consumers": "an operator that reads",
+    "consumers": "the list of readers of",
 }
 SUMMARIES = {
     "length": "the length of",
@@ -102,7 +102,7 @@ def _of_tensor(head: str, quality: str, steps: list[str]) -> Phrase:
         if head not in GROUPS:
             return Phrase(f"{subject} {holds}", True, f"{subject} {fails}")
         one, every = GROUPS[head]
-        part = f" at {steps[0]}" if steps else ""
+        part = " after the first" if steps == ["1:"] else f" at [{steps[0]}]" if steps else ""
         return Phrase(f"each of {every}{part} {holds}", True, f"{one}{part} {fails}")
     if steps == ["length"] and (head in GROUPS or quality == "consumers"):
         return Phrase(f"the number of {subject if head in GROUPS else f'readers of {subject}'}")

@@ -60,7 +60,7 @@ class Refusal:
         return self.fact.endswith((".static", ".ranked"))
 
     def _breach(self, limit: Limit) -> str:
-        op = f"{limit.use} {self.op}" if limit.use else self.op
+        op = f"{limit.use} {self.op}" if limit.use and not self.fact.endswith(".type") else self.op
         when = cases(limit.when)
         if self.effect == "wrong":
             said = [found_case(self.fact, self.found)] if self.fact else [] if self.note else when

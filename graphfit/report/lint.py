@@ -24,7 +24,7 @@ def render(report: LintReport, terminal: Terminal, verbose: bool = False) -> str
         if len(results) == 1 or verbose:
             blocks += [[verdict(result, terminal), *details(result, terminal, verbose)] for result in results]
     lines = [line for block in blocks for line in (*block, *[""] * (len(block) > 2))]
-    return "\n".join([*lines, _summary(report, verbose)])
+    return "\n".join([*lines, terminal.labelled("", _summary(report, verbose))])
 
 
 def verdict(result: LintResult, terminal: Terminal) -> str:
@@ -112,5 +112,8 @@ def _summary(report: LintReport, verbose: bool) -> str:
     text = f"Found {', '.join(found)}."
     if fixable := sum(bool(finding.fix) for finding in every if finding.severity != "note"):
         text += f" `graphfit fix` has a rule for {fixable}."
+    unhelped = (f for r in report.results for f in r.findings if not phrases.cure(f, r.cause_of(f)))
+    if code := next((finding.code for finding in unhelped if finding.severity != "note"), None):
+        text += f" `graphfit explain {code}` says more."
     is_table = len(report.results) > len({result.model for result in report.results})
     return text + (" --verbose lists them." if is_table and not verbose else "")

@@ -60,7 +60,9 @@ def cure(finding: Finding | None, cause: Cause | None) -> str | None:
     rule = (finding and finding.fix) or (cause and cause.fix)
     if not rule:
         return cause.advice if cause else None
-    flag = "--shape" if rule == "freeze-shapes" else cause and cause.flag
+    if rule == "freeze-shapes":
+        return f"`graphfit fix`, given the sizes by --shape or --dim, applies {rule}"
+    flag = cause and cause.flag
     return f"`graphfit fix{f' {flag}' if flag else ''}` applies {rule}"
 
 

@@ -185,3 +185,17 @@ def test_a_mistyped_file_is_refused_with_the_cause(tmp_path, text, cause):
 def test_token_ids_may_be_saved_by_numpy(tmp_path):
     np.savetxt(tmp_path / "ids.txt", [1, 50257, 17])
     assert read_tokens(tmp_path / "ids.txt") == [1, 50257, 17]
+
+
+def test_lint_promises_no_rule_that_only_merges_refused_nodes():
+    builder = ModelBuilder()
+    total = builder.op("ADD", builder.input("x", (1, 4)), builder.input("y", (1, 4)))
+    data = builder.to_bytes(builder.op("RELU", total))
+    assert {(c.fix, c.advice) for c in lint(data, "ethos-u55").blockers} == {
+        (None, "quantise the model with `graphfit quantize`")
+    }
+    builder = ModelBuilder()
+    total = builder.op("FLOOR_MOD", builder.input("x", (2,) * 5), builder.input("y", (2,) * 5))
+    rules = ["tflite-fuse-activation"]
+    data = builder.to_bytes(builder.op("RELU", builder.op("ADD", total, total)))
+    assert not any(cause.fix for cause in lint(data, "tflite-gpu", select=rules).blockers)

@@ -42,7 +42,8 @@ def hidden_conversion(simulation: Simulation) -> Detected:
     segments = (
         segments[:6] + ["..."] * (len(segments) > 6) + [f"the CPU in {'+'.join(on_cpu)}"] * bool(on_cpu)
     )
-    size = in_bytes(sum(crossing.bytes or 0 for crossing in converted))
+    moved = sum(crossing.bytes or 0 for crossing in converted)
+    size = in_bytes(moved) if moved else "of dynamic size"
     count = counted(len(converted), "tensor")
     yield f"the runtime converts {count} ({size}) between {types}: {'; '.join(segments)}", ()
 

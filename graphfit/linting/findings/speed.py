@@ -104,8 +104,9 @@ def layout_change(simulation: Simulation) -> Detected:
         moved = sum(crossing.bytes or 0 for crossing in edges) + sum(size_of(each) or 0 for each in inside)
         places = [(sum(each.is_interface for each in edges), "at the model's inputs and outputs")]
         places += [(len(edges) - places[0][0], "at CPU nodes"), (len(inside), "around reshapes")]
+        size = in_bytes(moved) if moved else "of dynamic size"
         message = (
-            f"the runtime converts {counted(len(edges) + len(inside), 'tensor')} ({in_bytes(moved)}) between "
+            f"the runtime converts {counted(len(edges) + len(inside), 'tensor')} ({size}) between "
             f"{NATIVE_LAYOUT[simulation.profile.format]} and {simulation.profile.layout}: "
         )
         yield message + ", ".join(f"{count} {where}" for count, where in places if count), ()

@@ -13,7 +13,7 @@ WHOLE_WITHIN = 1e-4  # ONNX Runtime's tolerance for the reciprocal of a scale.
 
 @fact
 def clip_interval(node: Node) -> list[float]:
-    """The lower and upper bound of a Clip, infinite where it has none."""
+    """The interval that it clips to: infinite where it has none."""
     bounds = []
     for name, absent in (("min", -math.inf), ("max", math.inf)):
         value = node.arg(name, absent)
