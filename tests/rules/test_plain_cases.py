@@ -28,8 +28,8 @@ CONSTANTS = {
 }
 # A rule, and the operators that it must remove; then its graph's inputs, and nodes that end in y.
 ROWS = """
-constant-factor-last; float[N,M] x; y = Mul([[row|half]], x)
-add-to-sub Add; float[N,M] x; y = Add([[x, row|half, x]])
+constant-factor-last; float[N,M] x; p = Mul(x, x) y = Mul([[row|half]], p)
+add-to-sub Add; float[N,M] x; s = Add([[x, row|half, x]]) y = Mul(s, two)
 cast-from-bool-as-where Cast; bool[N,M] x; y = Cast<to=[[1|10]]>(x)
 cast-in-two-steps; uint8[N,M] x; y = Cast<to=[[7|11]]>(x)
 cast-like-to-cast CastLike; [[float|float16|int32]][N] x; y = CastLike(row, x)

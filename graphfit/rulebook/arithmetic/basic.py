@@ -83,21 +83,23 @@ def sub_to_add(node: Node, build: Builder) -> Proposal:
 
 @rule("add-to-sub", root="Add", cures_only=True)
 def add_to_sub(node: Node, build: Builder) -> Proposal:
-    """Subtract the opposite of a float constant instead of adding it.
+    """Subtract the opposite of a float constant instead of adding it, ahead of a Mul.
 
     A compiler that merges an Add with the Mul after it may overflow where the two steps do not.
     """
     data, shift = sorted(node.inputs, key=lambda tensor: tensor.is_constant)
-    if not (shift.is_constant and shift.is_float):
+    reader = node.output.only_consumer
+    if not (shift.is_constant and shift.is_float and reader and reader.op == "Mul"):
         return None
     return (Term(build, data) - np.asarray(-shift.array())).tensor
 
 
 @rule("constant-factor-last", root="Mul", cures_only=True)
 def constant_factor_last(node: Node, build: Builder) -> Proposal:
-    """Write weights * x as x * weights. A compiler that fuses a norm may take the first factor for x."""
+    """Write weights * (x * r) as (x * r) * weights, the only order in which some compilers fuse a norm."""
     first, second = node.inputs
-    return build.op("Mul", second, first) if first.is_constant and not second.is_constant else None
+    is_weighted = first.is_constant and not second.is_constant and second.made_by("Mul")
+    return build.op("Mul", second, first) if is_weighted else None
 
 
 @rule("decompose-pow", root="Pow", formats=BOTH_FORMATS, cures_only=True)
