@@ -21,6 +21,10 @@ class Assumption:
     condition: str
 
 
+# Rules ask at each node, so going back to the inputs would take the square of a model's depth.
+PROOF_DEPTH = 48
+
+
 @dataclass(frozen=True)
 class Arithmetic:
     is_half: bool = False  # Whether some target computes floats in float16.
@@ -42,10 +46,10 @@ class Arithmetic:
 
     def stays_within(self, tensor: Tensor, low: float, high: float) -> bool | None:
         """True if that is proved or was seen, False if it was seen not to hold, None if it is not known."""
-        if Ranges()(tensor).bounded_by(low, high):
+        if Ranges(depth=PROOF_DEPTH)(tensor).bounded_by(low, high):
             return True
         seen = self.seen()
-        if seen and Ranges(seen)(tensor).bounded_by(low, high):
+        if seen and Ranges(seen, PROOF_DEPTH)(tensor).bounded_by(low, high):
             return True
         return False if tensor.name in seen else None
 

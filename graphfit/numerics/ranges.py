@@ -78,24 +78,27 @@ def range_of_type(tensor: Tensor) -> Range:
 class Ranges:
     """Remembers what it has worked out, so it must not outlive an edit of the graph.
 
-    `seen` gives, by name, ranges that were met in a run. They are taken as they are.
+    `seen` gives, by name, ranges that were met in a run. They are taken as they are. What lies more than
+    `depth` nodes before a tensor may be anything.
     """
 
-    def __init__(self, seen: Mapping[str, Range] | None = None) -> None:
-        self._seen = seen or {}
+    def __init__(self, seen: Mapping[str, Range] | None = None, depth: float = math.inf) -> None:
+        self._seen, self._depth = seen or {}, depth
         self._known: dict[Tensor, Range] = {}
 
     def __call__(self, tensor: Tensor) -> Range:
         # A stack, since a model may be deeper than Python's recursion limit.
-        pending = [tensor]
+        pending = [(tensor, 0)]
         while pending:
-            current = pending[-1]
+            current, depth = pending[-1]
             if current.name in self._seen:
                 self._known[current] = self._seen[current.name]
+            elif depth > self._depth and not current.is_constant:
+                self._known.setdefault(current, range_of_type(current))
             sources = [] if current in self._known else _sources(current)
             if missing := [source for source in sources if source not in self._known]:
-                pending += missing
-            elif pending.pop() not in self._known:
+                pending += [(source, depth + 1) for source in missing]
+            elif pending.pop()[0] not in self._known:
                 self._known[current] = _bound(current, [self._known[source] for source in sources])
         return self._known[tensor]
 

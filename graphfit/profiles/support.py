@@ -108,7 +108,7 @@ class Support:
         if node.op not in self._wrong:
             limits = [limit for limit in self._limits(node.op) if limit.effect == "wrong"]
             self._wrong[node.op] = self._checks_of(node.op, limits)
-        return [refusal for check in self._wrong[node.op] if (refusal := check(node)) is not None]
+        return self._run(self._wrong[node.op], node) if self._wrong[node.op] else []
 
     def _run(self, checks: Sequence[Check], node: Node) -> list[Refusal]:
         return [refusal for check in checks if (refusal := check(node)) is not None]

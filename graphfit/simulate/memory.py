@@ -27,7 +27,7 @@ class RememberingSupport(Support):
         if node.subgraphs or is_wide(node) or "array(" in attrs:  # The text of an array leaves much out.
             return super()._run(checks, node)
         inputs = node.inputs
-        key = (node.op, node.kind, node.version, attrs, *map(inputs.index, inputs))
+        key = (id(checks), node.op, node.kind, node.version, attrs, *map(inputs.index, inputs))
         key += (*map(_key, inputs), *map(_key, node.outputs))
         known = self._known.get(key)
         if known is None:
