@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfit.graph import Node, Tensor
 from graphfit.graph.windows import Conv, Sweep
-from graphfit.rewrite import Builder, Kind, Proposal, rule
+from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import accepted_form, best_form, combine, cut, join, pad, pad_or_crop
 from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.convolution._convs import (
@@ -18,6 +18,7 @@ from graphfit.rulebook.convolution._convs import (
     space_to_depth,
     spread_out,
 )
+from graphfit.rulebook.tflite._declare import approximate
 
 CONVOLUTIONS = ("Conv", "ConvTranspose", "CONV_2D")
 MAX_PARTS = 32
@@ -81,13 +82,7 @@ def ungroup_conv(node: Node, build: Builder) -> Proposal:
     return _ungrouped(Conv.of(node), build) if node.output.is_float else None
 
 
-@rule(
-    "tflite-integer-groups-to-convolutions",
-    root="CONV_2D",
-    kind=Kind.APPROXIMATE,
-    formats=["tflite"],
-    cures_only=True,
-)
+@approximate("tflite-integer-groups-to-convolutions", root="CONV_2D")
 def integer_groups_to_convolutions(node: Node, build: Builder) -> Proposal:
     """As `ungroup-conv`, for quantised data. The two kernels round ties differently."""
     return _ungrouped(Conv.of(node), build) if node.output.quantization else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
 from graphfit.graph.windows import Conv, Sweep
-from graphfit.rewrite import Builder, Kind, Proposal, rule
+from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import around, best_form, cut, pad, pad_or_crop, with_size
 from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.convolution._convs import (
@@ -20,6 +20,7 @@ from graphfit.rulebook.convolution._convs import (
     plain_filters,
     spread_out,
 )
+from graphfit.rulebook.tflite._declare import approximate
 
 
 def _convolved(
@@ -92,13 +93,7 @@ def conv_transpose_by_subpixels(node: Node, build: Builder) -> Proposal:
     return _by_subpixels(Conv.of(node), build) if node.output.is_float else None
 
 
-@rule(
-    "tflite-integer-transpose-conv-to-conv",
-    root="TRANSPOSE_CONV",
-    kind=Kind.APPROXIMATE,
-    formats=["tflite"],
-    cures_only=True,
-)
+@approximate("tflite-integer-transpose-conv-to-conv", root="TRANSPOSE_CONV")
 def integer_transpose_conv_to_conv(node: Node, build: Builder) -> Proposal:
     """As `conv-transpose-by-subpixels`, for quantised data. The two kernels may round one step apart."""
     return _by_subpixels(Conv.of(node), build) if node.output.quantization else None

@@ -8,10 +8,11 @@ from graphfit.graph import Node, Tensor
 from graphfit.graph.views import Reduction, keeps_scale
 from graphfit.graph.windows import Pool, Sweep, gives_indices
 from graphfit.numerics.half import FLOAT16_MAX
-from graphfit.rewrite import Builder, Kind, Proposal, rule
+from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import best_form, product, reshape, shape_of
 from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.pooling._pools import norm_from_mean
+from graphfit.rulebook.tflite._declare import approximate
 
 REDUCTION = {"AveragePool": "ReduceMean", "MaxPool": "ReduceMax"}
 POOL = {reduction: pool for pool, reduction in REDUCTION.items()}
@@ -100,13 +101,7 @@ def reduction_to_pool(node: Node, build: Builder) -> Proposal:
     return _over_an_image(node, build) if is_exact else None
 
 
-@rule(
-    "tflite-integer-reduce-over-image",
-    root=("MEAN", "SUM"),
-    kind=Kind.APPROXIMATE,
-    formats=["tflite"],
-    cures_only=True,
-)
+@approximate("tflite-integer-reduce-over-image", root=("MEAN", "SUM"))
 def integer_reduce_over_image(node: Node, build: Builder) -> Proposal:
     """As `reduction-to-pool`, for a quantised MEAN or SUM, whose kernels may round a step apart."""
     return _over_an_image(node, build) if node.output.quantization else None

@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 
 from graphfit.graph import Node, Tensor
-from graphfit.rewrite import Builder, Kind, Proposal, rule
+from graphfit.rewrite import Builder, Proposal, rule
 from graphfit.rewrite.axes import MAX_MATRIX_SIZE, along, best_form, combine, mix, take
 from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.resize._nodes import RESIZES, resized_axes
 from graphfit.rulebook.resize._shared import Taps
+from graphfit.rulebook.tflite._declare import approximate
 
 MAX_GATHERED_TAPS = 8
 WEIGHT_STEP = 1 / 64
@@ -60,13 +61,7 @@ def resize_by_axis(resize: Node, build: Builder) -> Proposal:
     return data
 
 
-@rule(
-    "tflite-integer-resize-by-axis",
-    root="RESIZE_BILINEAR",
-    kind=Kind.APPROXIMATE,
-    formats=["tflite"],
-    cures_only=True,
-)
+@approximate("tflite-integer-resize-by-axis", root="RESIZE_BILINEAR")
 def integer_resize_by_axis(resize: Node, build: Builder) -> Proposal:
     """As `resize-by-axis`, for a quantised bilinear resize. Weights are in 64ths; each axis rounds."""
     data = resize.inputs[0]
