@@ -34,5 +34,6 @@ def make_app(arguments: list[str]) -> typer.Typer:
     app.callback()(_root)
     # Loading only the command that was asked for keeps start-up short.
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command(name)(import_module(f"graphfit.cli.{name}").command)
+        command = import_module(f"graphfit.cli.{name}").command
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)
     return app

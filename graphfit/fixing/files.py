@@ -25,6 +25,7 @@ from graphfit.linting.result import LintResult
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
 from graphfit.rewrite.standing import Times
+from graphfit.rewrite.steps_before import FREEZE_SHAPES
 
 MakeRequest = Callable[[Model], Request]
 Lint = Callable[[Model, Sequence[Profile]], list[LintResult]]
@@ -137,6 +138,9 @@ def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:
                 cause, advice=f"{cause.advice or 'no rule helps'} ({rule} does not apply: {reason})"
             )
         causes.append(cause)
+    if not outcome.withheld:
+        unplaced = (each for each in result.findings if not result.cause_of(each))
+        withdrawn.update(each.fix for each in unplaced if each.fix and each.fix != FREEZE_SHAPES)
     findings = [
         replace(finding, fix=None) if finding.fix in withdrawn else finding for finding in result.findings
     ]

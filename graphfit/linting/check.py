@@ -43,7 +43,10 @@ def check(
         result = with_cures(result, simulation, lambda: job.rules)
     model.dialect.is_hurried = False
     if model.frozen:
-        note = SHAPES_ASSUMED.finding(f"the file leaves sizes of {few_families(model.frozen)} dynamic")
+        dynamic = f"the file leaves sizes of {few_families(model.frozen)} dynamic"
+        note = SHAPES_ASSUMED.finding(
+            f"{dynamic}; this verdict is for the sizes given, which `fix` writes in"
+        )
         result = with_findings(result, [*result.findings, note])
     for node, cause in list(model.misfits.items())[:1]:  # The later ones follow from the first.
         misfit = replace(INCONSISTENT_SHAPES.finding(cause), nodes=(node,))

@@ -79,6 +79,10 @@ class _CureFinder:
     def _is_quantized(self) -> bool:
         return is_quantized(self._simulation.model)
 
+    @cached_property
+    def _waits_for_sizes(self) -> bool:
+        return self._is_dynamic and any(each.refusal.is_dynamic_shape for each in self._simulation.blockers)
+
     @property
     def _needs_quantizing(self) -> bool:
         return self._simulation.profile.quantization.integer_only and not self._is_quantized
@@ -93,6 +97,8 @@ class _CureFinder:
         is_root_cause = blocker.refusal.fact != "partition" and not blocker.refusal.is_dynamic_shape
         may_try = may_try and is_light and is_root_cause and not self._needs_quantizing
         found = self._cure_for(node, blocker.refusal) if may_try else None
+        if found is None and self._waits_for_sizes:
+            return replace(cause, advice="set the sizes first: this may then fold away, or have a rule")
         if found is None:
             return replace(cause, advice=advice_for(blocker, self._simulation.profile, self._is_quantized))
         if drawback := self._drawback(found, blocker):

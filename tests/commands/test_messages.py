@@ -199,3 +199,12 @@ def test_lint_promises_no_rule_that_only_merges_refused_nodes():
     rules = ["tflite-fuse-activation"]
     data = builder.to_bytes(builder.op("RELU", builder.op("ADD", total, total)))
     assert not any(cause.fix for cause in lint(data, "tflite-gpu", select=rules).blockers)
+
+
+def test_with_dynamic_inputs_the_first_step_is_to_set_them(tmp_path):
+    said = advice(sandwich("Sin", batch="N"), toy_target(tmp_path))
+    assert ("set the sizes first" in said, "source model" in said) == (True, False)
+
+
+def test_the_list_of_commands_is_not_cut_short():
+    assert "..." not in cli("--help").out.partition("Commands:")[2]
