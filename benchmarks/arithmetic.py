@@ -145,8 +145,9 @@ def random_tables(bench: Bench, paths: Sequence[Path], shrinks: bool) -> Iterato
     for name, is_right in (("right", True), ("wrong", False)):
         verdicts = [each.is_foretold_right for each in ran if each.is_right == is_right]
         yield row(name, sum(verdicts), len(verdicts) - sum(verdicts))
+    rights = (each for each in ran if each.is_right)
     gaps = [
-        each.foretold - each.real for each in ran if each.foretold and RIGHT_DB <= (each.real or 0) < EXACT_DB
+        each.foretold - each.real for each in rights if each.foretold and each.real and each.real < EXACT_DB
     ]
     if gaps:
         low, middle, high = np.percentile(gaps, [10, 50, 90])

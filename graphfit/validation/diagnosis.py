@@ -48,8 +48,8 @@ def diagnose(
 ) -> Diagnosis | None:
     """`source` is the model's file as it was run. What needs no further run on the target comes first."""
     placed = outline(model, profile)
-    for node, refusal in placed.miscomputed[:1]:
-        return Diagnosis("known fault", node.name, node.op_type, f"{refusal.message}; `fix` may cure it")
+    for known, refusal in placed.miscomputed[:1]:
+        return Diagnosis("known fault", known.name, known.op_type, f"{refusal.message}; `fix` may cure it")
     is_foretold, found = _in_float16(placed, feeds)
     # A delegate's tensors cannot be read.
     if (found and found.kind == "range") or model.format != "onnx":
