@@ -15,6 +15,7 @@ class Usage:
     seconds: float
     megabytes: float  # The peak of the process, or of a child that it waited for if that is larger.
     code: int
+    processor_seconds: float  # With those of its children. Other work on the machine changes it less.
 
 
 def measure(command: Sequence[str]) -> Usage:
@@ -29,4 +30,9 @@ def measure(command: Sequence[str]) -> Usage:
     if tuple(command[:3]) == GRAPHFIT and child.returncode not in (0, 1):
         raise SystemExit(f"exit {child.returncode}: {' '.join(command)}")
     unit = 1 if sys.platform == "darwin" else 1024
-    return Usage(time.perf_counter() - start, usage.ru_maxrss * unit / 1e6, child.returncode)
+    return Usage(
+        time.perf_counter() - start,
+        usage.ru_maxrss * unit / 1e6,
+        child.returncode,
+        usage.ru_utime + usage.ru_stime,
+    )

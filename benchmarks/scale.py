@@ -1,13 +1,14 @@
 """Time and memory on very large models, beside onnxsim and ONNX's own loader.
 
-python -m benchmarks.scale [--skip-peer]
+python -m benchmarks.scale [--skip-peer] [--only PATTERN] [--model FILE [SHAPE ...]]...
 """
 
 import argparse
 import multiprocessing
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from benchmarks.processes import GRAPHFIT, Usage, measure
 
 Writer = Callable[[Path, int], None]
 NODE_COUNTS = (10_000, 100_000)
+BRANCH_COUNTS = (100, 1000)
 LAYER_WIDTH = 4096  # One layer's weights are 64 MiB.
 PEER_LOAD = "import sys, onnx; onnx.shape_inference.infer_shapes(onnx.load(sys.argv[1]))"
 
@@ -51,6 +53,22 @@ def write_heavy(path: Path, layers: int) -> None:
     _save(path, build, y, external=layers * matrix.nbytes >= 2**31)
 
 
+def write_wide(path: Path, branches: int) -> None:
+    """Branches into one Concat, each with a node to drop and one that the target refuses."""
+    import numpy as np
+    from onnx import helper, numpy_helper
+
+    steps = []
+    for index in range(branches):
+        steps.append(helper.make_node("Add", ["x", f"shift{index}"], [f"a{index}"]))
+        steps.append(helper.make_node("Softsign", [f"a{index}"], [f"b{index}"]))
+        steps.append(helper.make_node("Identity", [f"b{index}"], [f"c{index}"]))
+    steps.append(helper.make_node("Concat", [f"c{index}" for index in range(branches)], ["all"], axis=0))
+    steps.append(helper.make_node("ReduceMean", ["all"], ["y"], axes=[0]))
+    shifts = [numpy_helper.from_array(np.array(index + 1, "f"), f"shift{index}") for index in range(branches)]
+    _save(path, steps, shifts, [1, 16, 32, 32], external=False)
+
+
 def _save(path: Path, build: Any, output: str, external: bool) -> None:
     import onnx
 
@@ -66,38 +84,60 @@ def built(write: Writer, path: Path, size: int) -> str:
     return str(path)
 
 
-def report(model: str, tool: str, command: list[str]) -> Usage:
-    usage = measure(command)
-    print(f"| {model} | {tool} | {usage.seconds:.1f} | {usage.megabytes:,.0f} | {usage.code} |", flush=True)
-    return usage
+def compare(
+    title: str, model: str, shapes: Sequence[str], peers: Sequence[str], output: str
+) -> dict[str, Usage]:
+    ours = [model, "--target=qnn-htp", "--no-config", *(f"--shape={shape}" for shape in shapes)]
+    theirs = [f"{name}:{sizes.replace('x', ',')}" for name, _, sizes in (s.rpartition("=") for s in shapes)]
+    frozen = ["--overwrite-input-shape", *theirs] if theirs else []
+    commands = {
+        "lint": [*GRAPHFIT, "lint", *ours],
+        "fix": [*GRAPHFIT, "fix", *ours, "-o", output],
+        "onnxsim": [sys.executable, "-m", "onnxsim", model, output, *frozen],
+        "onnx load and infer": [sys.executable, "-c", PEER_LOAD, model],
+    }
+    usages = {}
+    for tool in ("lint", "fix", *peers):
+        used = usages[tool] = measure(commands[tool])
+        figures = f"{used.seconds:.1f} | {used.processor_seconds:.1f} | {used.megabytes:,.0f} | {used.code}"
+        print(f"| {title} | {tool} | {figures} |", flush=True)
+    return usages
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--skip-peer", action="store_true")
-    with_peer = not parser.parse_args().skip_peer
-    print(f"| model | tool | seconds | peak MB | exit |\n|{' --- |' * 5}")
+    parser.add_argument("--only", default="*", metavar="PATTERN", help="of the generated models' titles")
+    parser.add_argument(
+        "--model", nargs="+", action="append", default=[], help="a file, then its --shape values"
+    )
+    arguments = parser.parse_args()
+    peers = [] if arguments.skip_peer else ["onnxsim", "onnx load and infer"]
+    cases: list[tuple[str, Writer, int, list[str]]] = [
+        (f"{NODE_COUNTS[0]:,} nodes", write_long, NODE_COUNTS[0], peers),
+        (f"{NODE_COUNTS[1]:,} nodes", write_long, NODE_COUNTS[1], peers[1:]),
+        *((f"{count:,} branches", write_wide, count, peers[:1]) for count in BRANCH_COUNTS),
+        ("1 GB in one file", write_heavy, 16, peers[1:]),
+        ("2.2 GB, external data", write_heavy, 33, []),
+    ]
+    print(f"| model | tool | seconds | processor seconds | peak MB | exit |\n|{' --- |' * 6}")
+    usages = {}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        usages: dict[tuple[int, str], Usage] = {}
-        output = str(folder / "out.onnx")
-        cases: list[tuple[str, Writer, int]] = [(f"{n:,} nodes", write_long, n) for n in NODE_COUNTS]
-        cases += [("1 GB in one file", write_heavy, 16), ("2.2 GB, external data", write_heavy, 33)]
-        for title, write, size in cases:
-            model = built(write, folder / "model.onnx", size)
-            tools = {
-                "lint": [*GRAPHFIT, "lint", model, "--target=qnn-htp", "--no-config"],
-                "fix": [*GRAPHFIT, "fix", model, "--target=qnn-htp", "--no-config", "-o", output],
-            }
-            if with_peer and size == NODE_COUNTS[0]:
-                tools["onnxsim"] = [sys.executable, "-m", "onnxsim", model, output]
-            if with_peer and "external" not in title:
-                tools["onnx load and infer"] = [sys.executable, "-c", PEER_LOAD, model]
-            usages |= {(size, tool): report(title, tool, command) for tool, command in tools.items()}
-    for tool in ("lint", "fix"):
-        small, large = (usages[count, tool] for count in NODE_COUNTS)
-        growth = f"time x{large.seconds / small.seconds:.1f}, memory x{large.megabytes / small.megabytes:.1f}"
-        print(f"\n{tool}, from {NODE_COUNTS[0]:,} to {NODE_COUNTS[1]:,} nodes: {growth}")
+        output = str(Path(scratch, "out.onnx"))
+        for title, write, size, tools in cases:
+            if fnmatch(title, arguments.only):
+                model = built(write, Path(scratch, "model.onnx"), size)
+                usages[write, size] = compare(title, model, [], tools, output)
+        for model, *shapes in arguments.model:
+            compare(model, model, shapes, peers[:1], output)
+    for write, unit, counts in ((write_long, "nodes", NODE_COUNTS), (write_wide, "branches", BRANCH_COUNTS)):
+        for tool in ("lint", "fix") if all((write, count) in usages for count in counts) else ():
+            small, large = (usages[write, count][tool] for count in counts)
+            time, memory = (
+                large.processor_seconds / small.processor_seconds,
+                large.megabytes / small.megabytes,
+            )
+            print(f"\n{tool}, with ten times the {unit}: processor time x{time:.1f}, memory x{memory:.1f}")
 
 
 if __name__ == "__main__":

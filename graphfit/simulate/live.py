@@ -218,6 +218,9 @@ def _refusals(plan: Plan, step: Node, chooser: Chooser | None) -> list[Refusal]:
     """With no `chooser`, the step is known to be taken, if perhaps computed wrongly."""
     seen = plan.views.get(step, step)
     choice = chooser.choose(seen, plan.verdicts.get(step)) if chooser else ""
+    if isinstance(choice, str) and step in plan.late:
+        note = "the runtime expands the node only after it has partitioned the others"
+        return [Refusal("runtime", plan.profile.name, "", note=note)]
     if isinstance(choice, str):
         wrong = plan.miscomputed.get(step)
         return [wrong] if wrong else plan.support.miscomputations(seen)

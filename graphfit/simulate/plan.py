@@ -197,7 +197,7 @@ class Plan:
         ops = lowering.roots or self._by_op
         if self._by_op.keys().isdisjoint(ops):
             return
-        context = Context(self.profile, self.support, is_sweep=True, views=self.views)
+        context = Context(self.profile, self.support, views=self.views)
         steps = sorted((step for op in ops for step in self._by_op.get(op, ())), key=attrgetter("order"))
         pending = steps[::-1]
         while pending:

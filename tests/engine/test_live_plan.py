@@ -47,3 +47,10 @@ def test_a_cure_is_tried_at_a_reshape_that_only_the_compilers_layouts_put_on_the
     result = graphfit.fix(model, "rk3588", rules=[drop_view], select=["drop-view"])
     assert [entry.op for entry in result.before.cpu] == ["Reshape", "Reshape"]
     assert (result.after.partitions, result.after.cpu) == (1, ())
+
+
+def test_a_node_that_the_runtime_expands_late_is_cured_though_nothing_is_on_the_cpu():
+    result = graphfit.fix(
+        parse("(float[8] x) => (float[8] y) { a = Relu(x) b = Mish(a) y = Abs(b) }", opset=18), "qnn-htp"
+    )
+    assert result.before.partitions > result.after.partitions == 1

@@ -46,7 +46,6 @@ class Lowered:
 class Context:
     profile: Profile
     support: Support
-    is_sweep: bool = False  # Whether the whole graph is gone through, in order, rather than one node.
     memo: dict[Any, Any] = field(default_factory=dict)  # Lasts for one lowering's sweep over one model.
     views: Mapping[Node, Node] = field(default_factory=dict)
 

@@ -7,8 +7,6 @@ import math
 from graphfit.graph import Node, Tensor
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
 
-LAYER_NORM_PARTS = ("ReduceMean", "Sub", "Pow", "Add", "Sqrt", "Div", "Mul")
-
 
 def next_node(node: Node | None, *ops: str) -> Node | None:
     """The one reader of the node's output, if it is one of these operators."""
@@ -43,7 +41,7 @@ def find_gelu(erf: Node) -> tuple[Tensor, list[Node]] | None:
     return (x, [scale, erf, add, half, product]) if half and is_gelu and factor.only_consumer else None
 
 
-@lowering("ort-gelu", roots=["Erf"], members=["Div", "Add", "Mul"], reach=3)
+@lowering("ort-gelu", roots=["Erf"])
 def fuse_gelu(erf: Node, context: Context) -> Lowered | None:
     found = find_gelu(erf) if erf.graph.dialect.opset >= 20 else None
     if found is None:
@@ -75,7 +73,7 @@ def find_layer_norm(mean: Node) -> tuple[list[Tensor], list[Node], int] | None:
     return [x, *weights], chain, axes[0] - x.rank
 
 
-@lowering("ort-layer-norm", roots=["ReduceMean"], members=LAYER_NORM_PARTS, reach=5)
+@lowering("ort-layer-norm", roots=["ReduceMean"])
 def fuse_layer_norm(mean: Node, context: Context) -> Lowered | None:
     return as_layer_norm(mean) if mean.graph.dialect.opset >= 17 else None
 
@@ -89,7 +87,7 @@ def as_layer_norm(mean: Node) -> Lowered | None:
     return Lowered(nodes, [like(mean, "LayerNormalization", inputs, nodes[-1].outputs, attrs)])
 
 
-@lowering("ort-relu-clip", roots=["Clip"], members=["Relu"])
+@lowering("ort-relu-clip", roots=["Clip"])
 def fuse_relu_into_clip(clip: Node, context: Context) -> Lowered | None:
     relu, low = clip.inputs[0].made_by("Relu"), clip.input("min")
     if relu is None or relu.output.only_consumer is not clip or (low and not low.is_constant):
@@ -97,7 +95,7 @@ def fuse_relu_into_clip(clip: Node, context: Context) -> Lowered | None:
     return Lowered([clip, relu], [like(clip, inputs=[relu.inputs[0], *clip.inputs[1:]])])
 
 
-@lowering("ort-not-where", roots=["Where"], members=["Not"])
+@lowering("ort-not-where", roots=["Where"])
 def fold_not_into_where(where: Node, context: Context) -> Lowered | None:
     condition, chosen, otherwise = where.inputs
     negation = condition.made_by("Not")
@@ -106,7 +104,7 @@ def fold_not_into_where(where: Node, context: Context) -> Lowered | None:
     return Lowered([where, negation], [like(where, inputs=[negation.inputs[0], otherwise, chosen])])
 
 
-@lowering("ort-div-mul", roots=["Div"], members=["Mul"])
+@lowering("ort-div-mul", roots=["Div"])
 def fuse_reciprocal_into_division(divide: Node, context: Context) -> Lowered | None:
     product = next_node(divide, "Mul")
     if product is None or not holds(divide.inputs[0], 1) or product.inputs[0] is product.inputs[1]:

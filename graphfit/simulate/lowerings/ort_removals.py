@@ -66,7 +66,7 @@ def remove_no_op(node: Node, context: Context) -> Lowered | None:
 
 @lowering("ort-repeats")
 def remove_repeat(node: Node, context: Context) -> Lowered | None:
-    if node.subgraphs or node.op in NEVER_MERGED or node.op.startswith("Random") or not context.is_sweep:
+    if node.subgraphs or node.op in NEVER_MERGED or node.op.startswith("Random"):
         return None
     variables = [tensor for tensor in node.inputs if tensor.name and not tensor.is_constant]
     if not variables:

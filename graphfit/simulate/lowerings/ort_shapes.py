@@ -9,7 +9,7 @@ from graphfit.simulate.lowerings import Context, Lowered, constant, like, loweri
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
-@lowering("ort-reshape-chains", roots=["Reshape"], members=RESHAPES)
+@lowering("ort-reshape-chains", roots=["Reshape"])
 def merge_reshapes(first: Node, context: Context) -> Lowered | None:
     second = first.output.only_consumer
     if second is None or second.op not in RESHAPES or second.inputs[0] is not first.output:
@@ -62,7 +62,7 @@ def _is_one_size(part: Tensor, data: Tensor) -> bool:
     return part.shape == (1,)
 
 
-@lowering("ort-transposes", roots=["Transpose"], members=["Transpose"])
+@lowering("ort-transposes", roots=["Transpose"])
 def merge_transposes(second: Node, context: Context) -> Lowered | None:
     first = second.inputs[0].made_by("Transpose")
     if first is None or first.graph is not second.graph:

@@ -8,7 +8,7 @@ from graphfit.graph.windows import window_of
 from graphfit.simulate.lowerings import Context, Lowered, between, constant, like, lowering
 
 
-@lowering("ort-conv-affine", roots=["Conv"], members=["BatchNormalization", "Add", "Mul"], reach=1)
+@lowering("ort-conv-affine", roots=["Conv"])
 def fold_affine_into_conv(conv: Node, context: Context) -> Lowered | None:
     after = conv.output.only_consumer
     if after is None or after.op not in ("BatchNormalization", "Add", "Mul"):
@@ -31,7 +31,7 @@ def _is_per_filter(factor: Tensor, weights: Tensor, may_be_scalar: bool) -> bool
     return factor.dims in (per_filter, (1, *per_filter)) or (may_be_scalar and factor.rank == 0)
 
 
-@lowering("ort-pad", roots=["Conv", "AveragePool"], members=["Pad"])
+@lowering("ort-pad", roots=["Conv", "AveragePool"])
 def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
     pad = window.inputs[0].made_by("Pad")
     if pad is None or pad.output.only_consumer is not window:
@@ -50,7 +50,7 @@ def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
     return Lowered([window, pad], [like(window, inputs=[pad.inputs[0], *window.inputs[1:]], attrs=attrs)])
 
 
-@lowering("ort-gemm", roots=["MatMul"], members=["Add"])
+@lowering("ort-gemm", roots=["MatMul"])
 def fuse_gemm(product: Node, context: Context) -> Lowered | None:
     add = product.output.only_consumer
     left, right = product.inputs
@@ -82,7 +82,7 @@ def fuse_gemm(product: Node, context: Context) -> Lowered | None:
     return Lowered([product, add], into)
 
 
-@lowering("ort-gemm-transpose", roots=["Gemm"], members=["Transpose"])
+@lowering("ort-gemm-transpose", roots=["Gemm"])
 def fold_transpose_into_gemm(gemm: Node, context: Context) -> Lowered | None:
     for index, flag in enumerate(("transA", "transB")):
         transpose = gemm.inputs[index].made_by("Transpose")

@@ -62,9 +62,7 @@ def quantization_of(conversion: Node) -> Quantization:
     return Quantization(tuple(scales), tuple(points), conversion.attrs.get("axis", 1) if scales[1:] else 0)
 
 
-@lowering(
-    "qdq-groups", roots=list(FORMS), members=[*QUANTIZE, *DEQUANTIZE, "Relu", "Clip"], reach=2, binds=True
-)
+@lowering("qdq-groups", roots=list(FORMS))
 def group_qdq(node: Node, context: Context) -> Lowered | None:
     form = FORMS[node.op]
     sources = [_dequantizer(tensor, node) for tensor in node.inputs]
@@ -90,7 +88,7 @@ def group_qdq(node: Node, context: Context) -> Lowered | None:
     return Lowered(members, [unit], shared=list(dict.fromkeys(before)), is_group=True, seen_as=seen)
 
 
-@lowering("ort-double-qdq", roots=DEQUANTIZE, members=QUANTIZE)
+@lowering("ort-double-qdq", roots=DEQUANTIZE)
 def remove_inner_pair(dequantize: Node, context: Context) -> Lowered | None:
     """Of two QuantizeLinear, DequantizeLinear pairs in a row, the runtime keeps the outer two nodes."""
     first, second = dequantize.inputs[0].made_by(*QUANTIZE), _quantizer(dequantize.output)

@@ -16,11 +16,6 @@ if TYPE_CHECKING:
 
 # Vela takes these operators' shapes from their outputs, and never reads their second input.
 SIZED_BY_OUTPUT = ("RESHAPE", "EXPAND_DIMS", *RESIZES)
-SHAPE_ARITHMETIC = (
-    *("SHAPE", "STRIDED_SLICE", "SLICE", "PACK", "UNPACK", "CONCATENATION", "GATHER", "CAST", "RESHAPE"),
-    *("ADD", "SUB", "MUL", "FLOOR_DIV", "REDUCE_PROD", "SPLIT", "SPLIT_V", "EXPAND_DIMS", "SQUEEZE"),
-)
-LONGEST_CHAIN = 6
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
@@ -47,26 +42,16 @@ def dynamic_batch(node: Node, context: Context) -> Lowered | None:
     return decided(node, _refusals(node, context))
 
 
-@lowering("vela-shape-chains", roots=SIZED_BY_OUTPUT, members=SHAPE_ARITHMETIC, reach=LONGEST_CHAIN)
+@lowering("vela-shape-chains", roots=SIZED_BY_OUTPUT)
 def shape_chains(node: Node, context: Context) -> Lowered | None:
     """The operators that compute the shape for one that the NPU takes are left with no reader, and go."""
     shape = node.input(1)
     if shape is None or shape.producer is None or _refusals(node, context):
         return None
-    chain = {shape.producer: None}
-    for link in (pending := [shape.producer]):
-        makers = [t.producer for t in link.inputs if t.producer and link.op != "SHAPE"]
-        pending += [maker for maker in makers if maker.op in SHAPE_ARITHMETIC and maker not in chain]
-        chain |= dict.fromkeys(pending)
-    # The rest of the chain may be data that others read, which `unread` leaves alone.
-    shared = [link for link in chain if not link.output.quantization and not link.output.is_float]
-    members = [] if context.is_sweep else shared
-    return Lowered(
-        [node], [like(node, inputs=node.inputs[:1])], shared=members, refusals=[], unread=[shape.producer]
-    )
+    return Lowered([node], [like(node, inputs=node.inputs[:1])], refusals=[], unread=[shape.producer])
 
 
-@lowering("vela-dilation", roots=CONVOLUTIONS, members=["SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"])
+@lowering("vela-dilation", roots=CONVOLUTIONS)
 def dilation(node: Node, context: Context) -> Lowered | None:
     """A convolution between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND is one dilated convolution."""
     spread, gather = node.inputs[0].made_by("SPACE_TO_BATCH_ND"), node.output.only_consumer

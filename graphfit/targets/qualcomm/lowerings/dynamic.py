@@ -9,12 +9,7 @@ from graphfit.simulate.lowerings.ort_patterns import next_node, other_input
 MOVES_BYTES = ("Cast", "Concat", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
 
-@lowering(
-    "qnn-dynamic-quantization",
-    roots=["DynamicQuantizeLinear"],
-    members=["MatMulInteger", "ConvInteger", "Cast", "Mul", "DequantizeLinear"],
-    reach=3,
-)
+@lowering("qnn-dynamic-quantization", roots=["DynamicQuantizeLinear"])
 def group_dynamic_quantization(quantize: Node, context: Context) -> Lowered | None:
     """The provider undoes dynamic quantisation: it runs the products in float, on the constant weights."""
     (source,), (values, scale, zero_point) = quantize.inputs, quantize.outputs

@@ -35,7 +35,7 @@ def _as_one(nodes: list[Node], op: str, context: Context) -> Lowered | None:
     return Lowered(nodes, [step], is_group=True, seen_as=seen)
 
 
-@lowering("qnn-gelu", roots=["Erf"], members=["Div", "Add", "Mul"], reach=3)
+@lowering("qnn-gelu", roots=["Erf"])
 def group_gelu(erf: Node, context: Context) -> Lowered | None:
     """A scaled x, Erf, one Add and two Muls in any order, with one more use of x. No constant is checked."""
     scale = erf.inputs[0].made_by("Div", "Mul")
@@ -81,7 +81,7 @@ def _computes_gelu(nodes: list[Node], x: Tensor) -> bool:
     return True
 
 
-@lowering("qnn-rank-6", roots=["Transpose", "Einsum"], members=["Reshape", "Gather"])
+@lowering("qnn-rank-6", roots=["Transpose", "Einsum"])
 def group_rank_6(middle: Node, context: Context) -> Lowered | None:
     """The ways through rank 6 that the provider can run at a lower rank."""
     split, merge = middle.inputs[0].made_by("Reshape", "Gather"), next_node(middle, "Reshape")
@@ -114,10 +114,6 @@ def narrow_float64(node: Node, context: Context) -> Lowered | None:
     """Between its own nodes, the provider holds float64 as float32."""
     doubles = [tensor for tensor in node.inputs + node.outputs if tensor.type_name == "float64"]
     if not doubles or any(tensor.is_input or tensor.is_output for tensor in doubles):
-        return None
-    # A whole simulation finds this at the partition's edge.
-    near = () if context.is_sweep else {each for t in doubles for each in (t.producer, *t.consumers)}
-    if any(each and not each.is_constant and context.support.refusals(_narrowed(each)) for each in near):
         return None
     return Lowered([node], [like(node)], seen_as=_narrowed(node))
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from graphfit.graph import Node
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
-from graphfit.simulate.lowerings.ort_patterns import LAYER_NORM_PARTS, as_layer_norm, holds, next_node
+from graphfit.simulate.lowerings.ort_patterns import as_layer_norm, holds, next_node
 
 RMS_NORM_STEPS = ("ReduceMean", "Add", "Sqrt", "Reciprocal", "Mul", "Mul")
 
 
-@lowering("qnn-layer-norm", roots=["ReduceMean"], members=LAYER_NORM_PARTS, reach=5)
+@lowering("qnn-layer-norm", roots=["ReduceMean"])
 def group_layer_norm(mean: Node, context: Context) -> Lowered | None:
     """In any opset, but only in float32, and only with both a scale and a bias."""
     fused = as_layer_norm(mean) if mean.output.type_name == "float32" else None
@@ -18,7 +18,7 @@ def group_layer_norm(mean: Node, context: Context) -> Lowered | None:
     return Lowered(fused.nodes, fused.into, is_group=True, refusals=[])
 
 
-@lowering("qnn-rms-norm", roots=["Pow"], members=RMS_NORM_STEPS, reach=len(RMS_NORM_STEPS), binds=True)
+@lowering("qnn-rms-norm", roots=["Pow"])
 def group_rms_norm(square: Node, context: Context) -> Lowered | None:
     """x * Reciprocal(Sqrt(mean(x ** 2) + epsilon)) * weights. With the weights first, it fails."""
     chain, x = [square], square.inputs[0]

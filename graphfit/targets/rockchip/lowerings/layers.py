@@ -9,7 +9,7 @@ import numpy as np
 from graphfit.graph import Graph, Node, Tensor
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, between, like, lowering, whole_graph
-from graphfit.simulate.lowerings.ort_patterns import LAYER_NORM_PARTS, as_layer_norm, find_gelu, next_node
+from graphfit.simulate.lowerings.ort_patterns import as_layer_norm, find_gelu, next_node
 from graphfit.targets.rockchip.facts import CHANNEL_GROUP
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def _fails(refusals: list[Refusal]) -> bool:
     return any(refusal.effect == "fail" for refusal in refusals)
 
 
-@lowering("rknn-gelu", roots=["Erf"], members=["Div", "Add", "Mul"], reach=3)
+@lowering("rknn-gelu", roots=["Erf"])
 def fuse_gelu(erf: Node, context: Context) -> Lowered | None:
     found = find_gelu(erf)
     if found is None:
@@ -42,12 +42,12 @@ def fuse_gelu(erf: Node, context: Context) -> Lowered | None:
     return Lowered(nodes, [like(nodes[0], "Gelu", [x], nodes[-1].outputs)], refusals=[])
 
 
-@lowering("rknn-layer-norm", roots=["ReduceMean"], members=LAYER_NORM_PARTS, reach=5)
+@lowering("rknn-layer-norm", roots=["ReduceMean"])
 def fuse_layer_norm(mean: Node, context: Context) -> Lowered | None:
     return as_layer_norm(mean)
 
 
-@lowering("rknn-one-group", roots=["InstanceNormalization"], members=["Reshape"])
+@lowering("rknn-one-group", roots=["InstanceNormalization"])
 def fuse_group_norm(norm: Node, context: Context) -> Lowered | None:
     """PyTorch's GroupNorm, which flattens the image and restores it, if a group's channels come in eights."""
     flatten, restore = norm.inputs[0].made_by("Reshape"), next_node(norm, "Reshape")
@@ -100,7 +100,7 @@ def added_layers(add: Node, context: Context) -> Lowered | None:
     return Lowered([add], [like(add)], refusals=[context.refusal(add, note, fails=True)])
 
 
-@lowering("rknn-glu", roots=["Split"], members=["Sigmoid", "Mul"], reach=2)
+@lowering("rknn-glu", roots=["Split"])
 def fuse_glu(split: Node, context: Context) -> Lowered | None:
     """The first half, gated by the second."""
     value, *rest = split.outputs

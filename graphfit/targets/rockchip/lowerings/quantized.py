@@ -24,7 +24,7 @@ def note_scales(plan: Plan, graph: Graph) -> None:
                 step.inputs[0].quantization = quantization_of(step)
 
 
-@lowering("rknn-qdq", roots=DEQUANTIZE, members=QUANTIZE)
+@lowering("rknn-qdq", roots=DEQUANTIZE)
 def read_as_note(dequantize: Node, context: Context) -> Lowered | None:
     stored = dequantize.inputs[0]
     if dequantize.op != "DequantizeLinear" or stored.type_name not in STORED_TYPES:
