@@ -8,10 +8,13 @@ from pathlib import Path
 from graphfit.errors import InputError, suggest
 from graphfit.formats import load
 from graphfit.graph import Model, Node
+from graphfit.graph.quantized import DEQUANTIZE, QUANTIZE
 from graphfit.graph.survey import has_weights, is_quantized
 from graphfit.preprocessing.arrays import Feed
 from graphfit.preprocessing.samples import spread
 from graphfit.profiles import Profile, Support
+from graphfit.profiles.schema import SharedLimit
+from graphfit.profiles.support import NO_ARITHMETIC
 from graphfit.progress import report_progress
 from graphfit.quantization.equalization import equalize
 from graphfit.quantization.masks import clamp_masks
@@ -21,6 +24,7 @@ from graphfit.rewrite.attempt import attempt
 from graphfit.rewrite.catalogue import built_in_rules
 from graphfit.rewrite.editor import MADE_MARK, Change, Editor, is_live
 from graphfit.simulate import simulate
+from graphfit.simulate.lowerings.qdq import FORMS
 from graphfit.validation.sources import path_of
 
 #: Applies `fix`'s exact rules for a profile, and writes the result to the path. Gives it and the rules used.
@@ -60,6 +64,10 @@ def check_float(model: Model) -> None:
 def taking_floats(profile: Profile) -> Profile:
     """The target as it would be with floats, which foretells what it makes of the model once quantised."""
     limits = [each for each in profile.limits if each.use != "float" or each.facts or each.when]
+    if profile.quantization.integer_only and "qdq-groups" in profile.runtime.lowerings:
+        # An operator that forms no group with its QDQ nodes would stay in float.
+        groups = [*FORMS, *NO_ARITHMETIC, *QUANTIZE, *DEQUANTIZE, "Identity"]
+        limits.append(SharedLimit(facts=["output0.type"], refused=["float32"], except_ops=groups))
     scheme = profile.quantization.replace(integer_only=False)
     return profile.replace(precision=None, quantization=scheme, limits=limits)
 
@@ -89,13 +97,14 @@ class Preparation:
         self.model = load(self.quantizer.fold(path_of(self.model)), name=self.model.name)
         profile, scheme = taking_floats(self.profile), self.quantizer.scheme
         self._apply(FUSIONS, profile)
-        if "clamp-masks" in steps:
-            self._depths = clamp_masks(self.model, spread(self.feeds, CHANNEL_SAMPLES))
-            self._note("clamp-masks", len(self._depths))
         simulation = simulate(self.model, profile)
         if (simulation.cpu or not simulation.loads or simulation.miscomputed) and not self.excluded:
             self.model, rules = rewrite(self.model, profile, self.quantizer.new_path())
             self.done.update(rules)
+            self._apply(["unguard-softmax"], profile)
+        if "clamp-masks" in steps:
+            self._depths = clamp_masks(self.model, spread(self.feeds, CHANNEL_SAMPLES))
+            self._note("clamp-masks", len(self._depths))
         untouched = self._as_excluded()
         if "equalize-channels" in steps and scheme.per_channel:
             self._note(

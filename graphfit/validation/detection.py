@@ -1,6 +1,6 @@
 """Score a detector: the F1 of its detections against the float model's."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,12 @@ class Detector(Tallied):
     def of_counts(self, counts: Array) -> float:
         recall, precision = counts[::2] / np.maximum(counts[1::2], 1)
         return float(2 * recall * precision / (recall + precision)) if recall + precision else 0.0
+
+    def comparable(self, sample: Sample) -> Sample:
+        if not self.is_list or np.ndim(sample.got[self.boxes]) != 3:
+            return sample
+        want, got = (side | {self.boxes: np.sort(side[self.boxes], 1)} for side in (sample.want, sample.got))
+        return Sample(sample.feed, want, got)
 
     def distance(self, sample: Sample) -> float:
         if self.is_list:
@@ -82,7 +88,9 @@ def by_anchor(values: Array) -> Array:
     return rows.reshape(-1, rows.shape[-1])
 
 
-def find_detector(expected: Sequence[Values], is_asked: bool) -> Detector | None:
+def find_detector(
+    expected: Sequence[Values], is_asked: bool, concatenated: Container[str]
+) -> Detector | None:
     """From the original's outputs: boxes and scores in one table, or in two that have the same anchors."""
     tables = {
         name: np.concatenate([by_anchor(outputs[name]) for outputs in expected])
@@ -92,7 +100,12 @@ def find_detector(expected: Sequence[Values], is_asked: bool) -> Detector | None
         and max(value.shape[1:]) >= (1 if is_asked else FEWEST_ANCHORS)
         and all(outputs[name].shape == value.shape for outputs in expected)
     }
-    joined = (_joined(name, table) for name, table in tables.items())
+    # Boxes from 0 to 1 look like more scores, unless the graph shows that they are another thing.
+    joined = (
+        _joined(name, table)
+        for name, table in tables.items()
+        if is_asked or name in concatenated or not _are_shares(table[:, :4]).all()
+    )
     return next(filter(None, joined), None) or _apart(tables)
 
 

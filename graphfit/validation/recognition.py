@@ -12,7 +12,7 @@ from graphfit.graph.survey import has_weights
 from graphfit.preprocessing.contract import choice
 from graphfit.runtimes.placement import Values
 from graphfit.validation.detection import find_detector
-from graphfit.validation.parts import KEEP_ORDER, TRANSPOSES
+from graphfit.validation.parts import JOINS, KEEP_ORDER, TRANSPOSES
 from graphfit.validation.tasks import Embedding, Segmenter, Task, TopAnswer
 
 TASKS = ("classifier", "detector", "segmenter", "embedding", "decoder", "none")
@@ -64,8 +64,9 @@ class Recognizer:
     def task(self, expected: Sequence[Values]) -> Task | None:
         """`expected` holds the original's outputs for each sample, in real values."""
         asked = self._asked
+        joined = {each.name for each in self._endings if each.op in JOINS}
         may_detect = asked == "detector" or not (asked or self._reads_tokens)
-        if may_detect and (detector := find_detector(expected, bool(asked))):
+        if may_detect and (detector := find_detector(expected, bool(asked), joined)):
             return detector
         finders: dict[str, Callable[[Ending, list[Array]], Task | None]] = {
             "decoder": self._decoder,

@@ -51,10 +51,11 @@ class Rubric:
                 raise InputError("--min-score: the model's task is not known; name it with --task")
 
     def measure(self, samples: Sequence[Sample]) -> tuple[tuple[OutputError, ...], Score | None]:
+        raw, samples = samples, list(map(self.task.comparable, samples)) if self.task else samples
         names = dict.fromkeys(name for sample in samples for name in sample.want)
         errors = tuple(self._output(name, [each for each in samples if name in each.want]) for name in names)
         is_comparable = errors and not any(error.mismatch for error in errors)
-        score = self.task.score(samples) if self.task and is_comparable else None
+        score = self.task.score(raw) if self.task and is_comparable else None
         if self.task and score and score.samples >= ENOUGH_SAMPLES:
             errors = tuple(
                 _with_overall(each, samples) if each.name in self.task.reads else each for each in errors
@@ -63,7 +64,8 @@ class Rubric:
 
     def distances(self, samples: Sequence[Sample]) -> tuple[float, float]:
         """Two measures that grow smoothly with the errors: of what the task reads, and of all outputs."""
-        outputs = [self._output(name, samples) for name in samples[0].want]
+        alike = list(map(self.task.comparable, samples)) if self.task else samples
+        outputs = [self._output(name, alike) for name in samples[0].want]
         noise = sum(10 ** (-each.sqnr_db / 10) for output in outputs for each in output.parts or [output])
         is_comparable = not any(output.mismatch for output in outputs)
         return sum(map(self.task.distance, samples)) if self.task and is_comparable else 0.0, noise

@@ -56,6 +56,10 @@ class Task(ABC):
     def score(self, samples: Sequence[Sample]) -> Score | None:
         """None if the samples hold nothing to score."""
 
+    def comparable(self, sample: Sample) -> Sample:
+        """The outputs in a form whose values can be compared place by place."""
+        return sample
+
     def distance(self, sample: Sample) -> float:
         """For ranking faults that are too small to move the figure."""
         return 0.0

@@ -241,3 +241,13 @@ def test_weights_are_split_where_wide_activations_are_not_enough(tmp_path):
     assert result.outputs[0].sqnr_db > 65
     layers = quantized_layers(load(tmp_path / "q.onnx"))
     assert [layer.weights.dtype.name for layer in layers if layer.weights] == ["int8"] * 4
+
+
+def test_an_operator_with_no_integer_form_is_written_out(tmp_path):
+    model = parse(
+        "(float[1,3,8,8] x) => (float[1,4,8,8] y) { a = Conv(x, w)  s = Selu(a)  y = Conv(s, v) }",
+        {"w": normal(4, 3, 1, 1), "v": normal(4, 4, 1, 1)},
+    )
+    result = graphfit.quantize(model, "sm8635", PICTURES[:8], tmp_path / "q.onnx")
+    assert (result.passed, result.partitions) == (True, 1)
+    assert "Selu" not in {node.op for node in load(tmp_path / "q.onnx").walk()}

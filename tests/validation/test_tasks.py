@@ -108,7 +108,8 @@ def test_a_list_of_detections_may_come_in_another_order():
     corners = RNG.uniform(0, 300, (40, 2))
     rows = np.c_[corners, corners + 50, RNG.uniform(size=40), RNG.integers(0, 9, 40)][None]
     model = ending_in("Relu", rows.shape)
-    assert measured(model, [rows], [rows[:, ::-1]])[1].value == 1
+    errors, score = measured(model, [rows], [rows[:, ::-1]])
+    assert (score.value, Thresholds().shortfalls(errors, score)) == (1, [])
     assert measured(model, [rows], [rows + np.eye(6)[5] * 9])[1].value == 0
 
 
@@ -143,3 +144,8 @@ def test_one_close_call_fails_only_a_cosine_that_was_asked_for():
     assert errors[0].cosine < 0.97
     assert Thresholds().shortfalls(errors, score) == []
     assert "cosine" in Thresholds(cosine=0.97).shortfalls(errors, score)[0]
+
+
+def test_a_table_of_probabilities_is_no_detector():
+    values = [RNG.uniform(size=(1, 172, 88))]
+    assert measured(ending_in("Sigmoid", (1, 172, 88)), values, values)[1] is None
