@@ -47,9 +47,10 @@ def _hold_to_arithmetic(rule: Rule, change: Change, build: Builder, editor: Edit
         raise Unknown(fault)
     if rule.kind is Kind.EXACT and (fault := disturbed_tie(change.added, change.removed, change.received)):
         raise Unknown(fault)
-    if build.unproved and change.released:
+    if (build.unproved or build.fused) and change.released:
+        kept = (a for a in editor.assumptions if not (a.tensor in build.fused and a.rule.endswith("-norm")))
         made = (Assumption(rule.name, tensor, condition) for tensor, condition in build.unproved.items())
-        editor.journal.set(editor, "assumptions", (*editor.assumptions, *made))
+        editor.journal.set(editor, "assumptions", (*kept, *made))
 
 
 def _pairs(node: Node, proposal: Proposal) -> Mapping[Tensor, Tensor]:

@@ -25,6 +25,7 @@ class Builder:
     ) -> None:
         self.graph, self.arithmetic = graph, arithmetic
         self.nodes: list[Node] = []
+        self.fused: set[str] = set()  # Tensors whose spelled-out norm the proposal makes one kernel again.
         self.unproved: dict[str, str] = {}  # By tensor name: the condition that the proposal needs.
         self._accepts = accepts
 

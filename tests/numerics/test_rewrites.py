@@ -134,3 +134,6 @@ def test_an_unguarded_norm_names_the_users_tensor():
     original = single("LayerNormalization", (2, 4), np.ones(4, F32))
     _, editor = tried("decompose-layer-norm", original, accepts=refusing("ReduceMax"))
     assert [each.tensor for each in editor.assumptions] == ["x0"]
+    *_, variance = (node for node in editor.model.walk() if node.op == "ReduceMean")
+    attempt(RULES["fuse-layer-norm"], variance, editor)
+    assert not editor.assumptions

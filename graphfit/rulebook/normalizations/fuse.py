@@ -105,6 +105,7 @@ def fuse_layer_norm(variance: Node, build: Builder) -> Proposal:
         np.ones(dims, x.dtype) if scale is None else scale,
         np.zeros(dims, x.dtype) if bias is None else bias,
     ]
+    build.fused.add(x.name)
     fused = build.op("LayerNormalization", x, *weights, axis=-len(dims), epsilon=found.epsilon)
     return Replace({result: fused})
 
@@ -119,6 +120,7 @@ def fuse_rms_norm(mean: Node, build: Builder) -> Proposal:
     dims = _normalized_dims(found)
     result, scale = _absorb("Mul", found.result, dims)
     weights = np.ones(dims, found.data.dtype) if scale is None else scale
+    build.fused.add(found.data.name)
     fused = build.op("RMSNormalization", found.data, weights, axis=-len(dims), epsilon=found.epsilon)
     return Replace({result: fused})
 
