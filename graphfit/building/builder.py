@@ -79,6 +79,8 @@ class Builder:
         assert result.placement is not None
         if not result.placement.loads:
             result.failures.append(f"it does not load on the target: {result.placement.error}")
+            if predicted and not predicted.loads and not result.is_predicted:
+                result.failures.append(f"the profile says: {predicted.error}")
         elif not result.placement.partitions:
             result.failures.append(
                 f"{placement_failure(result.placement, predicted, False)}; run `graphfit fix`"
@@ -133,7 +135,7 @@ class Builder:
         )
         failures, warnings = wrong_outputs(self.model, comparison, real_data)
         result.errors = comparison.outputs
-        result.failures += failures
+        result.failures += failures + ["`graphfit validate` finds the first bad layer"] * bool(failures)
         result.warnings += warnings
         return run.trials[0].outputs
 

@@ -24,6 +24,7 @@ from graphfit.runtimes.tflite_verdicts import operators
 from graphfit.targets.webgpu.adapters import DRIVER
 from tests.cli_support import cli
 from tests.runtimes.models import convolutions, save, tflite_convolutions
+from tests.support import parse
 
 NO_GRAPHFIT = "import sys; sys.modules['graphfit'] = sys.modules['onnx'] = None\n"
 NO_XNNPACK = """
@@ -88,12 +89,13 @@ def test_large_boxes_do_not_hide_wrong_scores_from_the_check(tmp_path):
 
 
 def test_a_qnn_bundle_is_a_context_that_runs_only_on_the_htp(tmp_path):
+    save(parse("(float[1,3,8,8] y) => (int64[4,N] z) { z = NonZero(y) }"), tmp_path / "m.tail.onnx")
     folder, manifest = built(convolutions("Relu"), "qnn-htp", tmp_path, adapter="ort-qnn")
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["EPContext"]
     assert manifest["chip"] == "SM8650" and manifest["toolchain"]["versions"]["qnn"]
     assert 0 < manifest["error"]["outputs"][0]["relative"] < 0.01
     done = run_script(folder, "--check")
-    assert done.returncode == 0 and "emulated" in done.stderr, done.stderr
+    assert done.returncode == 0 and "emulated" in done.stderr and "ok: 'z'" in done.stdout, done.stderr
     no_plugin = run_script(folder, "--check", before="sys.modules['onnxruntime_qnn'] = None")
     no_backend = run_script(folder, "--check", "--option", f"backend_path={tmp_path}/libQnnHtp.so")
     for lost in (no_plugin, no_backend):

@@ -119,5 +119,5 @@ def test_data_makes_the_bundle_int8(rock):
     )
     assert result.passed, result.failures
     assert result.manifest["quantization"]["narrow_mac_share"] == 1
-    assert b"'dtype': 'int8'" in (rock.folder / "bundle" / "model.rknn").read_bytes()
+    assert b'"qnt_type":"int8"' in (rock.folder / "bundle" / "model.rknn").read_bytes()
     assert result.manifest["inputs"][0]["preprocessing"]["compiled_in"]["std"] == [127.5] * 3
