@@ -11,6 +11,7 @@ from graphfit.fixing.repair import NORM_CURES, Repair, Survey
 from graphfit.fixing.request import Request
 from graphfit.graph import Model, Unknown
 from graphfit.numerics.arithmetic import Arithmetic
+from graphfit.preprocessing.write_back import shows_raw_pixels, state_raw_pixels
 from graphfit.rewrite.editor import Editor
 from graphfit.rewrite.moves import Step
 from graphfit.rewrite.rule import Kind
@@ -46,7 +47,10 @@ class Draft:
         self._profiles, self._keeps_rounding = request.profiles, keeps_rounding
         self._splits_tail, self._start = request.interface.split_tail, self.editor.journal.position
         self.steps: list[Step] = []
+        takes_raw_pixels = shows_raw_pixels(model)
         self.search = self._searched()
+        if takes_raw_pixels:
+            state_raw_pixels(model)
         self.cure(
             Survey([found for each in self.search.standing.simulations for found in hazards_on(each, {})])
         )

@@ -9,9 +9,9 @@ from graphfit.errors import InputError
 from graphfit.files import read_json, write_text
 from graphfit.formats.tflite import metadata_entries, set_metadata_entry
 from graphfit.graph import Model
-from graphfit.preprocessing.contract import Contract
-from graphfit.preprocessing.discovery import EDGEFIRST, HUGGING_FACE, TFLITE, ULTRALYTICS, Discovery
-from graphfit.preprocessing.image_input import ImageInput
+from graphfit.preprocessing.contract import RAW, Contract
+from graphfit.preprocessing.discovery import EDGEFIRST, HUGGING_FACE, TFLITE, ULTRALYTICS, Discovery, discover
+from graphfit.preprocessing.image_input import ImageInput, image_inputs, takes_pixels
 from graphfit.preprocessing.sources import edgefirst, hugging_face, tflite_metadata
 from graphfit.preprocessing.sources.embedded import write_embedded
 
@@ -62,6 +62,20 @@ def record(
     for form, document in embedded.items():
         write_embedded(model, form, document)
     return sidecars
+
+
+def shows_raw_pixels(model: Model) -> bool:
+    """Whether only the model's first nodes tell that it takes pixels from 0 to 255."""
+    images = image_inputs(model)
+    return len(images) == 1 and images[0].tensor.is_float and takes_pixels(images[0])
+
+
+def state_raw_pixels(model: Model) -> None:
+    """Embed that fact, once those nodes are folded away. A later command would else divide by 255."""
+    if shows_raw_pixels(model) or len(images := image_inputs(model)) != 1:
+        return
+    if all(statement.form != EDGEFIRST for statement in discover(model, images[0]).statements):
+        write_embedded(model, EDGEFIRST, edgefirst.updated({}, Contract(normalization=RAW), images[0], None))
 
 
 def _update_tflite_metadata(model: Model, image: ImageInput, contract: Contract) -> None:

@@ -1,11 +1,13 @@
 """Give a quantised model the metadata and the input contract of its float original."""
 
+from dataclasses import replace
+
 from graphfit.formats.tflite import appended_files, metadata_entries, set_metadata_entry
 from graphfit.graph import Model
-from graphfit.preprocessing.contract import Contract
+from graphfit.preprocessing.contract import RAW, Contract
 from graphfit.preprocessing.discovery import discover
 from graphfit.preprocessing.image_input import ImageInput, image_inputs
-from graphfit.preprocessing.write_back import Sidecars, record
+from graphfit.preprocessing.write_back import Sidecars, record, shows_raw_pixels
 
 
 def carry_over(original: Model, quantized: Model, asked: Contract) -> Sidecars:
@@ -22,6 +24,8 @@ def carry_over(original: Model, quantized: Model, asked: Contract) -> Sidecars:
         return Sidecars()
     found = discover(original, images[0])
     contract = found.contract if found.original else asked.filled_from(found.contract)
+    if contract.normalization is None and shows_raw_pixels(original):
+        contract = replace(contract, normalization=RAW)
     is_embedded = all(statement.path is None for statement in found.statements)
     if contract == Contract() or (contract == found.contract and is_embedded and original.format == "onnx"):
         return Sidecars()

@@ -128,7 +128,8 @@ def _ending(result: FixResult) -> str:
     files = ", ".join(map(str, result.written))
     if result.applied:
         return f"Wrote {files} ({sizes})." if files else f"Nothing was written ({sizes} if it were)."
-    why = "The model is unchanged" if result.withheld or result.left_out else "Nothing to gain"
+    why = "Nothing to gain" if result.ok else "No rewrite helps with that"
+    why = "The model is unchanged" if result.withheld or result.left_out else why
     return f"{why}; {files} is a copy of the original." if files else f"{why}."
 
 

@@ -10,7 +10,9 @@ import pytest
 
 import graphfit
 from graphfit.decoding.prompt import read_tokens
+from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder
+from graphfit.preprocessing.feeds import load_data
 from graphfit.profiles import list_profiles
 from graphfit.profiles.facts import computed_facts
 from graphfit.profiles.phrasing import cases, found_case, phrase_of
@@ -208,3 +210,15 @@ def test_with_dynamic_inputs_the_first_step_is_to_set_them(tmp_path):
 
 def test_the_list_of_commands_is_not_cut_short():
     assert "..." not in cli("--help").out.partition("Commands:")[2]
+
+
+def test_a_model_still_takes_raw_pixels_once_its_normalisation_is_folded(tmp_path):
+    steps = "a = Div(x, s) b = Conv(a, w) c = Softsign(b) y = Conv(c, w)"
+    constants = {"s": np.float32(255), "w": np.eye(3, dtype="f").reshape(3, 3, 1, 1)}
+    model = parse(f"(float[1,3,8,8] x) => (float[1,3,8,8] y) {{ {steps} }}", constants)
+    fixed = graphfit.fix(model, toy_target(tmp_path)).model
+    assert fixed.graph.node[0].op_type == "Conv"
+    np.save(tmp_path / "a.npy", np.arange(192, dtype=np.uint8).reshape(8, 8, 3))
+    data = load_data(load(fixed), tmp_path / "a.npy")
+    assert (data.feeds[0]["x"].max(), data.warnings) == (191, [])
+    assert graphfit.validate(model, fixed, "cpu").warnings == []
