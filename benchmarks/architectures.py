@@ -112,7 +112,6 @@ SETS: dict[str, dict[str, Maker]] = {
         "coat": timm("coat_lite_tiny", serial_depths=(1, 1, 1, 1)),
         "efficientformer-v2": timm("efficientformerv2_s0"),
         "mobilenet-v4": timm("mobilenetv4_hybrid_medium"),
-        "mixer": timm("resmlp_12_224"),
         "albert": transformer("AlbertForMaskedLM", 48, hidden_size=384, num_attention_heads=6, **ONE_BLOCK),
         "vit": timm("vit_tiny_patch16_224", depth=2),
         "distilbert": transformer("DistilBertForSequenceClassification", 128, n_layers=1, vocab_size=1000),

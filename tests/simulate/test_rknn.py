@@ -29,6 +29,11 @@ FLOATS = {
     "narrow": np.ones((16, 3)),
     "unit": [1],
     "naught": [0],
+    "other_matrix": np.arange(128).reshape(16, 8),
+    "pair": [1, 1],
+    "no_pair": [0, 0],
+    "queries": np.arange(1024).reshape(1, 4, 16, 16) / 1024,
+    "window_mask": -np.arange(196).reshape(1, 4, 1, 7, 7),
     "bank": np.ones((2, 1, 1, 256)),
 }
 INTS = {
@@ -70,6 +75,18 @@ INTS = {
     "two_axes": np.moveaxis(np.mgrid[:1, :8, :8, 2:4], 0, -1)[:, ::-1],
     "six": [1, 8, 8, 1, 4, 2],
     "by_channel": [1, 8, 1, 1],
+    "four_heads": [1, 16, 4, 16],
+    "two_groups": [1, 2, -1],
+    "odd_image": [1, -1, 7, 7],
+    "by_window": [1, 4, 3, 7, 7],
+    "scores": [4, 3, 7, 7],
+    "odd_parts": [4, 7, 3, 3, 12],
+    "ones": [1, 1, 1],
+    "patches": [64, 2, 4, 2],
+    "by_patch": [1, 16, 16, 4],
+    "sequences": [4, 16, 16],
+    "by_anchor": [1, 2, 8, 5, 5],
+    "anchors": [1, 50, 8],
 }
 CONSTANTS = {name: np.float32(value) for name, value in FLOATS.items()}
 CONSTANTS |= {name: np.array(value, np.int64) for name, value in INTS.items()}
@@ -92,6 +109,22 @@ LONG_ATTENTION = """k = MaxPool<kernel_shape=[1,1], strides=[1025,1]>(x) t = Tra
 LAYER_NORM = """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
     e = Add(v, half) s = Sqrt(e) n = Div(d, s) g = Mul(n, gains) y = Add(g, gains)"""
 GLU = "a = Relu(x) p, q = Split<axis=%d>(a) s = Sigmoid(q) m = Mul(p, s) y = Tanh(m)"
+GROUP_NORM = """a = Tanh(x) r = Reshape(a, two_groups) n = InstanceNormalization(r, pair, no_pair)
+    b = Reshape(n, odd_image) y = Tanh(b)"""
+WINDOWS = """r = Reshape(x, odd_parts) t = Transpose<perm=[2,0,3,1,4]>(r) a, b, c = Split(t, ones)
+    q = Squeeze(a, i0) k = Squeeze(b, i0) v = Squeeze(c, i0) u = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, u)
+    w = Reshape(s, by_window) m = Add(w, window_mask) n = Reshape(m, scores) p = Softmax<axis=-1>(n)
+    y = MatMul(p, v)"""
+CONSTANT_QUERIES = """a = Tanh(x) h = Reshape(a, four_heads) k = Transpose<perm=[0,2,3,1]>(h)
+    v = Transpose<perm=[0,2,1,3]>(h) s = MatMul(queries, k) m = Mul(s, half) p = Softmax<axis=-1>(m)
+    y = MatMul(p, v)"""
+SHARED_HEADS = """q = Tanh(x) v = Slice(q, i0, i1, i1) k = Transpose<perm=[0,1,3,2]>(v) s = MatMul(q, k)
+    p = Softmax<axis=-1>(s) y = MatMul(p, v)"""
+PATCHES = """a = Tanh(x) r = Reshape(a, patches) t = Transpose<perm=[0,2,1,3]>(r) s = Reshape(t, by_patch)
+    u = Transpose<perm=[0,3,2,1]>(s) v = Reshape(u, sequences) y = MatMul(v, matrix)"""
+ANCHORS = "a = Tanh(x) r = Reshape(a, by_anchor) t = Transpose<perm=[0,3,4,1,2]>(r) y = Reshape(t, anchors)"
+TWO_HEADS = "a = Tanh(x) p = MatMul(a, matrix) q = MatMul(a, other_matrix) y = %s(p, q)"
+WIDE_POOL = "y = AveragePool<kernel_shape=[{0},{0}], strides=[{0},{0}], ceil_mode=1, count_include_pad=1>(x)"
 # The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
 ASSIGNMENT = "a = Tanh(x) p = Slice(x, i0, i2, i3) u = Sigmoid(p) s = ScatterND(a, %s, u) y = Tanh(s)"
 CASES = {
@@ -107,6 +140,17 @@ CASES = {
     ),
     "ragged lines": ("1,3,8,8", "a = Relu(x) b = GatherElements<axis=1>(a, picks) y = Tanh(b)", {"Reshape"}),
     "five axes": ("1,3,7,7", "a = Reshape(x, tall) b = Relu(a) y = Reshape(b, back)", set()),
+    "groups of eight channels": ("1,16,7,7", GROUP_NORM, set()),
+    "groups of two channels": ("1,4,7,7", GROUP_NORM, {"Reshape"}),
+    "masked windows": ("4,7,108", WINDOWS, set()),
+    "constant queries": ("1,16,64", CONSTANT_QUERIES, None),
+    "shared heads": ("1,4,16,16", SHARED_HEADS, {"Expand"}),
+    "patches": ("1,16,8,8", PATCHES, set()),
+    "anchors": ("1,16,5,5", ANCHORS, set()),
+    "two heads added": ("1,8,16", TWO_HEADS % "Add", None),
+    "two heads subtracted": ("1,8,16", TWO_HEADS % "Sub", set()),
+    "a pool just beyond the image": ("1,8,7,7", WIDE_POOL.format(8), set()),
+    "a pool far beyond the image": ("1,8,7,7", WIDE_POOL.format(9), {"AveragePool"}),
     "unread": ("1,4,8,8", "a = Sinh(x) y = Relu(x)", set()),
     "no-op": ("1,4,8,8", "a = Relu(x) b = Dropout(a) y = Tanh(b)", set()),
     "reciprocal": ("1,4,8,8", "y = Reciprocal(x)", {"Div"}),
@@ -200,7 +244,7 @@ CASES = {
     "attention on many tokens": ("1,1,8200,8", LONG_ATTENTION, set()),
     "layer norm spelled out": ("1,3,5,8", LAYER_NORM, set()),
     "slice assignment": ("1,8,8,8", ASSIGNMENT % "one_axis", set()),
-    "box assignment": ("1,8,8,8", ASSIGNMENT % "two_axes", {"ScatterND"}),
+    "box assignment": ("1,8,8,8", ASSIGNMENT % "two_axes", set()),
     "gather of the only index": (
         "1,8,8,8",
         "a = Tanh(x) r = Reshape(a, six) g = Gather<axis=3>(r, first) s = Reshape(g, eights) y = Tanh(s)",

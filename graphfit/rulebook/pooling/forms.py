@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphfit.graph import Node, Tensor
+from graphfit.graph import Node, Tensor, Unknown
 from graphfit.graph.windows import POOLS, Pool, Sweep, gives_indices, sweeps_of, window_settings
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.axes import around, combine, cut, with_size
@@ -18,6 +18,8 @@ from graphfit.rulebook.pooling._pools import (
 )
 
 MAX_SLICES = 48
+
+LARGEST_FILTER = 128 * 128  # In taps, each of which is stored for every channel.
 
 
 @rule("drop-unused-pool-indices", root="MaxPool", cures_only=True)
@@ -54,6 +56,8 @@ def pool_as_2d(pool: Node, build: Builder) -> Proposal:
 
 def _window_means(build: Builder, data: Tensor, sweeps: list[Sweep]) -> Tensor:
     kernel = [sweep.kernel for sweep in sweeps]
+    if math.prod(sweep.span for sweep in sweeps) > LARGEST_FILTER:
+        raise Unknown(f"a window of {kernel} is too large to be a filter")
     weights = np.full((data.dim(1), 1, *kernel), 1 / math.prod(kernel), data.dtype)
     if any(sweep.stride > 1 for sweep in sweeps):
         # Few compilers take a stride and a dilation together.

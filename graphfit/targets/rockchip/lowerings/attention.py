@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from graphfit.graph import Node
+from graphfit.graph import Graph, Node
 from graphfit.graph.axes import permutation
-from graphfit.simulate.lowerings import Context, Lowered, constant, like, lowering
+from graphfit.profiles import Refusal
+from graphfit.simulate.lowerings import Context, Lowered, between, constant, like, lowering, whole_graph
 from graphfit.simulate.lowerings.ort_patterns import next_node
+from graphfit.simulate.plan import Plan
 
 HEADS_OF_QKV = (2, 0, 3, 1, 4)
 
@@ -50,16 +52,24 @@ def add_mask_in_place(add: Node, context: Context) -> Lowered | None:
     )
 
 
-@lowering("rknn-attention", roots=["Softmax"])
-def fuse_attention(softmax: Node, context: Context) -> Lowered | None:
-    """Between two products it is part of one layer, with no limit on the tokens, if the chip has it."""
+def _products(softmax: Node) -> tuple[Node, Node] | None:
+    """The products before and after the Softmax of an attention."""
     scores = softmax.inputs[0]
     while step := scores.made_by("Add", "Div", "Mul"):
         scores = step.inputs[0]
     first, second = scores.made_by("MatMul"), next_node(softmax, "MatMul")
-    if not (first and second) or scores.rank > 4:
+    return (first, second) if first and second and 0 < len(scores.shape or ()) <= 4 else None
+
+
+@lowering("rknn-attention", roots=["Softmax"])
+def fuse_attention(softmax: Node, context: Context) -> Lowered | None:
+    """Between two products it is part of one layer, with no limit on the tokens, if the chip has it."""
+    if (products := _products(softmax)) is None:
         return None
-    if scores.rank == 4 and any(tensor.is_constant for tensor in (*first.inputs, *second.inputs)):
+    first, second = products
+    operands = (*first.inputs, second.inputs[1])
+    has_heads = first.output.rank == 4 and any(tensor.made_by("Transpose") for tensor in operands)
+    if has_heads and any(tensor.is_constant for tensor in operands):
         note = (
             f"{context.profile.name} fails on attention whose queries, keys or values are constants, "
             "as in the first layer of DETR's decoder: its importer raises ValueError"
@@ -68,3 +78,19 @@ def fuse_attention(softmax: Node, context: Context) -> Lowered | None:
     if any(each.kind != "limit" for each in context.support.refusals(softmax)):
         return None
     return Lowered([softmax], [like(softmax)], refusals=[])
+
+
+@whole_graph("rknn-shared-heads")
+def repeat_shared_heads(plan: Plan, graph: Graph) -> None:
+    """Keys and values that all heads share are repeated on the CPU for the fused layer."""
+    for softmax in [step for step in graph.nodes if step.op == "Softmax"]:
+        for product in _products(softmax) or ():
+            shared, origin = product.inputs[1], plan.listed[product][0]
+            heads = [each.shape[1] if each.shape and each.rank == 4 else None for each in product.inputs]
+            if heads[1] == 1 and (heads[0] or 1) > 1 and shared.producer and shared.is_static:
+                dims = (shared.dim(0), heads[0] or 1, *shared.dims[2:])
+                step = like(product, "Expand", [shared, constant(product, dims)], [between(shared, dims)])
+                plan.insert(step, origin, product.order - 1)
+                plan.rewire(product, 1, step.output)
+                note = f"{plan.profile.name} repeats keys and values for each head on the CPU"
+                plan.verdicts[step] = [Refusal("runtime", plan.profile.name, "Expand", note=note)]

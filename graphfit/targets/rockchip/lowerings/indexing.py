@@ -13,7 +13,7 @@ INTEGERS = ("int32", "int64")
 
 @lowering("rknn-slice-assignment", roots=["ScatterND"])
 def assign_slice(node: Node, context: Context) -> Lowered | None:
-    """`x[..., 2:4] = y`, which leaves all axes but one whole, becomes Slices and a Concat."""
+    """`x[..., 2:4] = y`, which leaves all axes but one or two whole, becomes Slices and a Concat."""
     data, indices, updates = node.inputs
     if updates.is_constant or not data.is_float or node.attrs.get("reduction", "none") != "none":
         return None
@@ -24,7 +24,7 @@ def assign_slice(node: Node, context: Context) -> Lowered | None:
     cut = [a for a, line in lines if line.size != data.dim(a) or (places[..., a] != line).any()]
     return (
         Lowered([node], [like(node, "Concat", [data, updates], attrs={"axis": cut[0]})])
-        if len(cut) == 1
+        if len(cut) in (1, 2)
         else None
     )
 

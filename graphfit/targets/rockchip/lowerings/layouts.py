@@ -105,7 +105,7 @@ def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
     image = (1, *dims, 1, 1) if tensor.rank == step.output.rank == 1 else as_image(dims)
     is_result = tensor.producer is step
     if (step.op == "InstanceNormalization" and is_result) or (
-        step.op == "Einsum" and dims[2:] == data.dims[2:]
+        step.op == "Einsum" and dims[2:] == data.dims[2:] and not _is_batched_product(step)
     ):
         return (*image[:2], 1, image[2] * image[3])
     if step.op == "MatMul" and len(dims) == 4 and dims[0] > 1:
@@ -122,6 +122,10 @@ def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
     if is_transposed or is_in_place or (data.dim(axis) == 1 and step.op != "CumSum"):
         return image
     return (math.prod(dims[:axis]), dims[axis], 1, math.prod(dims[axis + 1 :]))
+
+
+def _is_batched_product(einsum: Node) -> bool:
+    return len({tensor.dims[:2] for tensor in (*einsum.inputs, einsum.output)}) == 1 < len(einsum.inputs)
 
 
 def _is_beside_image(step: Node, plan: Plan) -> bool:

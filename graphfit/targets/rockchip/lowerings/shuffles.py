@@ -6,12 +6,12 @@ from itertools import pairwise
 
 from graphfit.graph import Node
 from graphfit.graph.axes import permutation
-from graphfit.simulate.lowerings import Context, Lowered, like, lowering
+from graphfit.simulate.lowerings import Context, Lowered, between, like, lowering
 from graphfit.simulate.lowerings.ort_patterns import next_node
 from graphfit.targets.rockchip.lowerings.attention import HEADS_OF_QKV
 
 # Orders of axes that it has layers for.
-CHANNEL_SHUFFLE = (0, 2, 1, 3, 4)
+CHANNEL_SHUFFLE, ANCHORS_LAST = (0, 2, 1, 3, 4), (0, 3, 4, 1, 2)
 PIXEL_SHUFFLE, PIXEL_UNSHUFFLE = (0, 1, 4, 2, 5, 3), (0, 1, 3, 5, 2, 4)
 
 
@@ -74,3 +74,21 @@ def merge_transposes(reshape: Node, context: Context) -> Lowered | None:
         return None
     merged = like(second, "Shuffle", first.inputs, second.outputs)
     return Lowered([second, reshape, first], [merged], refusals=[])
+
+
+@lowering("rknn-anchor-heads", roots=["Transpose"])
+def merge_anchor_split(transpose: Node, context: Context) -> Lowered | None:
+    """An SSD head splits its channels by anchor only to put them last, which takes no fifth axis."""
+    split, merge = transpose.inputs[0].made_by("Reshape"), next_node(transpose, "Reshape")
+    if not (split and merge and split.output.only_consumer):
+        return None
+    image = split.inputs[0]
+    if tuple(permutation(transpose)) != ANCHORS_LAST or image.dims[2:] != split.output.dims[3:]:
+        return None
+    batch, channels, height, width = image.dims
+    last = between(image, (batch, height, width, channels))
+    into = [
+        like(transpose, None, [image], [last], {"perm": [0, 2, 3, 1]}),
+        like(merge, inputs=[last, merge.inputs[1]]),
+    ]
+    return Lowered([transpose, split, merge], into, refusals=[])

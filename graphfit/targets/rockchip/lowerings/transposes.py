@@ -90,6 +90,9 @@ class _Tracker:
             self._plan.verdicts[step] = [
                 Refusal("runtime", target, "Transpose", note=f"{target} {objection}")
             ]
+        elif reader is None and channels.moved_by is None and len(tensor.graph.outputs) > 1:
+            # It runs on the NPU, but after the CPU has reshaped the outputs before this one.
+            self._plan.verdicts[self._insert(tensor, None)] = []
 
     def _insert(self, tensor: Tensor, reader: Node | None) -> Node:
         beside = reader or tensor.producer
