@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from graphfit.wording import printable
+
 if TYPE_CHECKING:
     from graphfit.probing.result import ProbeResult
 
@@ -26,4 +28,4 @@ def render(result: ProbeResult) -> str:
     for change in result.changes or ():
         lines += [change.op, *(f"  - {line}" for line in change.removed)]
         lines += [f"  + {line}" for line in change.added]
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphfit.report.figures import scored, with_worst_part
-from graphfit.wording import assuming, counted
+from graphfit.wording import assuming, counted, printable
 
 if TYPE_CHECKING:
     from graphfit.linting.finding import Finding
@@ -42,7 +42,7 @@ def render_quantize(result: QuantizeResult) -> str:
             "`graphfit validate` names the layer where the models part. Check the normalisation, give more "
             "--data, or leave that layer in float with --exclude."
         )
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _is_meant(finding: Finding, result: QuantizeResult) -> bool:

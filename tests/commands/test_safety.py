@@ -122,3 +122,23 @@ def test_a_latin_1_file_name_is_linted(project, form):
     name = saved(sandwich(), Path(os.fsdecode(b"caf\xe9.onnx")))
     assert cli("lint", name, "-t", "toy.toml", "--format", form, "-o", "report").code == 1
     assert ("caf%E9.onnx" if form == "sarif" else "caf\\xe9.onnx") in Path("report").read_text()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fix {0} -t toy.toml -o {0}.onnx",
+        "diff {0} {0} -t toy.toml",
+        "validate {0} {0} -t cpu",
+        "quantize {0} -t qnn-htp --data sample.npy --activations uint8 -o {0}.onnx",
+        "bench {0} -t cpu --runs 2",
+    ],
+)
+def test_names_stay_text_in_every_result(project, line):
+    model = sandwich()
+    model.graph.node[1].name = model.graph.node[2].output[0] = model.graph.output[0].name = HOSTILE
+    name = saved(model, Path(f"{HOSTILE}.onnx"))
+    run = cli(*(word.format(name) for word in line.split()))
+    assert (run.code < 2, "\\x1b" in run.out, is_text(run.out + run.err)) == (True, True, True)
+    # Nothing is left that `fix` would change, so it is not to be suggested.
+    assert not (line.startswith("quantize") and "graphfit fix" in run.out)
