@@ -29,6 +29,8 @@ class Cost(Table):
     #: A layer's input and output channels are rounded up to multiples of these.
     input_block: Count = 1
     output_block: Count = 1
+    #: A Conv with a longer stride is computed at a divisor of it, and most of the result is dropped.
+    longest_stride: Annotated[int | None, {"gt": 0}] = None
     cpu_launch_us: Duration = 1
     cpu_gmacs: Rate = 20
     cpu_gb_per_s: Rate = 5

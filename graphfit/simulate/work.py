@@ -36,6 +36,7 @@ class Work(NamedTuple):
     is_integer: bool = False
     only_moves: bool = False
     passes: int = 1  # Of the accelerator over the elements.
+    strides: tuple[int, ...] = ()
     is_fused: bool = False  # It takes no time of its own on the accelerator.
 
 
@@ -82,6 +83,7 @@ def work_of(step: Node, macs: int | None) -> Work:
         is_noted or data.dtype.kind in "iub",
         only_moves,
         0 if step.kind in IN_PLACE else 3 if step.kind in SEVERAL_PASSES else 1,
+        tuple(step.attrs.get("strides") or ()) if step.op == "Conv" else (),
         step.kind in FUSED and data.only_consumer is step and data.made_by(*LAYERS) is not None,
     )
 
@@ -117,6 +119,9 @@ def accelerator_ms(work: Work, cost: Cost) -> float:
     elif work.channels:
         for count, block in zip(work.channels, (cost.input_block, cost.output_block), strict=True):
             rate *= count / (count + -count % block)
+    for stride in work.strides:
+        if stride > (longest := cost.longest_stride or stride):
+            rate *= max(part for part in range(1, longest + 1) if stride % part == 0) / stride
     if work.is_integer:
         rate *= cost.integer_speedup / min(width, 2)
     activations = work.elements * width / cost.accelerator_gb_per_s
