@@ -16,6 +16,7 @@ from graphfit.preprocessing.feeds import load_data
 from graphfit.profiles import list_profiles
 from graphfit.profiles.facts import computed_facts
 from graphfit.profiles.phrasing import cases, found_case, phrase_of
+from graphfit.rewrite import rule
 from tests.cli_support import cli, sandwich, saved, toy_target
 from tests.preprocessing.pictures import onnx_model
 from tests.support import parse
@@ -222,3 +223,17 @@ def test_a_model_still_takes_raw_pixels_once_its_normalisation_is_folded(tmp_pat
     data = load_data(load(fixed), tmp_path / "a.npy")
     assert (data.feeds[0]["x"].max(), data.warnings) == (191, [])
     assert graphfit.validate(model, fixed, "cpu").warnings == []
+
+
+def test_fix_says_why_it_did_not_apply_a_rule_that_lint_names(tmp_path):
+    wrong = rule("sin-is-relu", root="Sin")(lambda node, build: build.op("Relu", node.inputs[0]))
+    (cause,) = graphfit.fix(sandwich("Sin"), toy_target(tmp_path), rules=[wrong]).after.blockers
+    assert cause.advice.endswith("source model: sin-is-relu would cure it, but did not pass the check")
+
+    neg = rule("neg-as-sub", root="Neg", cures_only=True)(
+        lambda node, build: build.op("Sub", np.float32(0), node.inputs[0])
+    )
+    model = parse("(float[4] x) => (float[4] y) { a = Relu(x) b = Sin(a) c = Neg(b) y = Cos(c) }")
+    after = graphfit.fix(model, toy_target(tmp_path, "Relu Sub"), rules=[neg], select=[neg.name]).after
+    (cause,) = (each for each in after.blockers if each.ops == ("Neg",))
+    assert (cause.fix, cause.advice.startswith("leave it")) == (None, True)
