@@ -24,7 +24,7 @@ from graphfit.simulate import Simulation
 from graphfit.simulate.blockers import Blocker
 from graphfit.simulate.crossings import size_of
 from graphfit.simulate.latency import crossing_ms
-from graphfit.simulate.live import PICOSECONDS, Price
+from graphfit.simulate.live import CROSSING_DOUBT, PICOSECONDS, Price
 from graphfit.simulate.window import surroundings
 from graphfit.wording import in_bytes
 
@@ -110,9 +110,10 @@ class _CureFinder:
     def _drawback(self, cure: _Cure, blocker: Blocker) -> str | None:
         """Why `fix` would not make the cure, if all the blocker's nodes are like the one that was tried."""
         simulation, count = self._simulation, len(blocker.nodes)
+        round_trip = 2 * crossing_ms(simulation.profile.cost, 0)
         # The search credits each node with a round trip. Nodes that run side by side share one.
         saved = min(count, max(len(simulation.groups) - 1, 0))
-        unearned = (count - saved - benefit_of_doubt(saved)) * 2 * crossing_ms(simulation.profile.cost, 0)
+        unearned = (CROSSING_DOUBT * count - saved - benefit_of_doubt(saved)) * round_trip
         added_ms = count * cure.added_time.picoseconds / PICOSECONDS + unearned
         is_timed = bool(simulation.groups) and not cure.added_time.unbounded
         if cure.added_time > Price() or (is_timed and added_ms > NOISE * simulation.latency.total_ms):

@@ -13,6 +13,7 @@ from graphfit.rewrite.editor import Change, Editor, is_live
 from graphfit.rewrite.journal import Step as JournalStep
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.rule import ANY_OPERATOR, Kind, Rule, Skip
+from graphfit.simulate.live import Price
 from graphfit.simulate.window import is_wide, neighbours, surroundings
 
 LOOK_AHEAD = 3
@@ -20,6 +21,7 @@ WAKE_HOPS = 4  # How far from its root a rule may look, for all but a few that o
 # Bounds the look-ahead from one node. A large proposal, such as an unrolled loop, earns more.
 STEPS_PER_MOVE = 300
 STEPS_PER_NEW_NODE = 6
+NEGLIGIBLE_PS = 50_000  # Such as reading a bias as a weight.
 SPARE_REFUSALS = 1  # A later follow-up may yet take one away with it.
 COSTLY_STEPS = 8
 LARGE_REGION = 32
@@ -52,6 +54,7 @@ class Mover:
         self.approximate = False
         self.barred: set[str] = set()  # Rules that are not to be tried.
         self.minds_price = True  # Whether a move must save as much time as it costs.
+        self.most_growth = math.inf  # The bytes that one move may add to the file.
         self.keeps_rounding = False  # Whether to change arithmetic only where that cures something.
         self.allowance = math.inf  # How many more nodes may be built, in all.
         dialect = editor.model.dialect
@@ -126,14 +129,12 @@ class Mover:
             touched = self._pursue(rule, node, change, start, depth, must_remove)
             cost, price = self.ledger.total, self.ledger.price
             is_relieved = cost.penalty < before.penalty
-            is_heavier = self.ledger.stored_bytes > old_bytes and self.ledger.has_grown_much
+            is_too_dear = is_first and self._is_too_dear(old_price, old_bytes, is_relieved)
             steps = journal.take_back(start)
             if touched is None or not (is_relieved if is_cure else cost < before):
                 if len(change.removed) >= LARGE_REGION:
                     tried.update(surroundings([node, *change.removed], 1))
-            elif is_first and self.minds_price and (price > old_price or (is_heavier and not is_relieved)):
-                continue
-            else:
+            elif not is_too_dear:
                 order = (cost.penalty, *(price if is_relieved else (0, 0)), cost.work)
                 if best is None or order < best[0]:
                     best = order, steps, touched
@@ -141,6 +142,13 @@ class Mover:
             return None
         journal.replay(best[1])
         return best[2]
+
+    def _is_too_dear(self, old_price: Price, old_bytes: int, is_relieved: bool) -> bool:
+        ledger = self.ledger
+        growth = ledger.stored_bytes - old_bytes
+        is_too_heavy = growth > self.most_growth or (growth > 0 and ledger.has_grown_much and not is_relieved)
+        is_slower = ledger.price > old_price._replace(picoseconds=old_price.picoseconds + NEGLIGIBLE_PS)
+        return self.minds_price and (is_slower or is_too_heavy)
 
     def _attempt(self, rule: Rule, node: Node, is_first: bool) -> Change | None:
         if rule.name in self.crashes or rule.name in self.barred or self._budget <= 0 or self.allowance <= 0:

@@ -5,6 +5,7 @@ of the whole model, which sees partitions. Every move lowers a whole-number cost
 search ends.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
@@ -27,6 +28,7 @@ MOST_ROUNDS = 12
 # Nodes simulated, over all the simulations that sort helpful moves from harmful ones.
 CAUTION_BUDGET = 80_000
 FEWEST_CAUTIOUS_CHECKS = 12
+SMALL_GROWTH = 256  # Bytes: some shapes and indices.
 
 
 class Search:
@@ -135,10 +137,10 @@ class Search:
         bold = reached if reached and self._is_better(reached, before) else None
         # Gains at one island can hide a new partition at another, which calls for a second, cautious try.
         if bold is None or (self.ledger.total.penalty < cost.penalty and bold.has_opened_partition(before)):
-            steps = journal.take_back(start)
+            has_grown_much, steps = self.ledger.has_grown_much, journal.take_back(start)
             self.mover.settled.clear()
             if bold is None and reached and reached.is_placed_no_worse_than(before):
-                self._sweep_thriftily(nodes, depth)
+                self._sweep_thriftily(nodes, depth, has_grown_much)
             else:
                 self._sweep_cautiously(nodes, depth)
             if bold is not None and bold.is_no_worse_than(self.standing):
@@ -178,11 +180,15 @@ class Search:
         for group in self._in_turn(_connected(nodes, self.standing.on_cpu), nodes):
             self._keep_what_helps(group, depth)
 
-    def _sweep_thriftily(self, nodes: Sequence[Node], depth: int) -> None:
+    def _sweep_thriftily(self, nodes: Sequence[Node], depth: int, is_bloated: bool) -> None:
         """All the moves together cost too much time or space. Keep the stretches that pay by themselves."""
         stretches = self.standing.stretches()
-        for group in self._in_turn(stretches, nodes):
-            self._keep_if_better(group, depth if len(stretches) > 1 else 0, is_strict=True)
+        for group in self._in_turn(stretches, nodes) if len(stretches) > 1 else ():
+            self._keep_if_better(group, depth, is_strict=True)
+        # What is left is plain gains, and cures that only shared a stretch with a large one.
+        self.mover.most_growth = SMALL_GROWTH
+        self._keep_if_better(nodes, depth if is_bloated else 0, is_strict=True)
+        self.mover.most_growth = math.inf
 
     def _in_turn(self, cpu_groups: Sequence[Sequence[Node]], nodes: Sequence[Node]) -> Iterator[list[Node]]:
         """Each group with the nodes at its rim, where a cure may be rooted; and then all the other nodes."""

@@ -22,6 +22,7 @@ from graphfit.simulate.window import Window, is_wide, neighbours
 from graphfit.simulate.work import accelerator_ms, as_run, cpu_ms, macs_of, work_of
 
 FAILS = 100
+CROSSING_DOUBT = 2  # A crossing may cost this many times its estimate, and a cure has the benefit of that.
 PICOSECONDS = 10**9  # In a millisecond.
 HALOS = (1, 4, 12, 36)  # How far a window reaches beyond the nodes that it speaks for, try after try.
 # A runtime merges or looks through these, so a verdict depends on what lies beyond them.
@@ -79,7 +80,7 @@ class LivePlan:
         ms = time(work_of(node, macs_of(node)), cost) if verdict.runs else 0.0
         for side in (node.inputs, node.outputs) if verdict.penalty else ():
             moved = sum(size_of(tensor) or 0 for tensor in side if not tensor.is_constant)
-            ms += verdict.penalty * crossing_ms(cost, moved)
+            ms += verdict.penalty * CROSSING_DOUBT * crossing_ms(cost, moved)
         return Price(0, round(ms * PICOSECONDS))
 
     def accepts(self, node: Node) -> bool:

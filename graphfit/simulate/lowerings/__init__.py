@@ -65,9 +65,6 @@ class Lowering:
     name: str
     function: Match
     roots: frozenset[str]
-    members: frozenset[str]
-    reach: int
-    binds: bool
 
     def match(self, node: Node, context: Context) -> Lowered | None:
         try:
@@ -80,17 +77,11 @@ Pass = Callable[["Plan", Graph], None]
 LOWERINGS: Registry[Lowering | Pass] = Registry(__name__, "lowerings")
 
 
-def lowering(
-    name: str, roots: Sequence[str] = (), members: Sequence[str] = (), reach: int = 1, binds: bool = False
-) -> Callable[[Match], Match]:
-    """Register a function that is tried on each node whose operator is in `roots` (on all, if empty).
-
-    `members` are the other operators that it may absorb, at most `reach` edges from the root. `binds` says
-    that it can put on the CPU a member that the target would take by itself.
-    """
+def lowering(name: str, roots: Sequence[str] = ()) -> Callable[[Match], Match]:
+    """Register a function that is tried on each node whose operator is in `roots` (on all, if empty)."""
 
     def register(function: Match) -> Match:
-        LOWERINGS.add(name, Lowering(name, function, frozenset(roots), frozenset(members), reach, binds))
+        LOWERINGS.add(name, Lowering(name, function, frozenset(roots)))
         return function
 
     return register

@@ -15,7 +15,7 @@ CHANNEL_SHUFFLE, ANCHORS_LAST = (0, 2, 1, 3, 4), (0, 3, 4, 1, 2)
 PIXEL_SHUFFLE, PIXEL_UNSHUFFLE = (0, 1, 4, 2, 5, 3), (0, 1, 3, 5, 2, 4)
 
 
-@lowering("rknn-patch-merging", roots=["Concat"], members=["Slice"], reach=2)
+@lowering("rknn-patch-merging", roots=["Concat"])
 def fuse_patch_merging(concat: Node, context: Context) -> Lowered | None:
     """The four phases of an image, joined: Swin's patch merging, and YOLOv5's Focus."""
     slices, sources = dict[Node, None](), set()
@@ -32,7 +32,7 @@ def fuse_patch_merging(concat: Node, context: Context) -> Lowered | None:
     return Lowered([concat, *slices], [like(concat, "SpaceToDepth", [image])], refusals=[])
 
 
-@lowering("rknn-image-shuffles", roots=["Transpose"], members=["Reshape"])
+@lowering("rknn-image-shuffles", roots=["Transpose"])
 def fuse_image_shuffle(transpose: Node, context: Context) -> Lowered | None:
     """ShuffleNet's channel shuffle, and a pixel shuffle. The Reshapes on either side go too."""
     split, merge = transpose.inputs[0].made_by("Reshape"), next_node(transpose, "Reshape")
