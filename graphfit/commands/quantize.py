@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from graphfit.decoding.decoder import recognise
 from graphfit.decoding.prompt import Tokens, read_tokens
 from graphfit.errors import InputError
 from graphfit.files import StrPath, check_destination
@@ -23,7 +24,7 @@ from graphfit.quantization.preparation import check_float, check_names, sizes_to
 from graphfit.quantization.quantizers import Quantizer
 from graphfit.quantization.recipe import Recipe, read_recipe
 from graphfit.quantization.result import QuantizeResult
-from graphfit.quantization.scheme import scheme_for
+from graphfit.quantization.scheme import FLOAT, scheme_for
 from graphfit.quantization.token_samples import record_samples
 from graphfit.rewrite.catalogue import built_in_rules
 from graphfit.rewrite.rule import Kind
@@ -69,12 +70,16 @@ def quantize(
     if recipe and (activations or weights or calibration != "minmax"):
         raise InputError(f"{recipe}: a recipe sets the activations, weights and calibration; give it or them")
     given = read_recipe(Path(recipe)) if recipe else None
+    is_decoder = recognise(original) is not None
+    if is_decoder and not (activations or given):
+        wide = scheme_for(profile).wide
+        activations = None if wide == FLOAT else wide
     asked = (
         (given.activations, given.calibration, given.weights)
         if given
         else (activations, calibration, weights)
     )
-    scheme = scheme_for(profile, *asked)
+    scheme = replace(scheme_for(profile, *asked), has_outliers=is_decoder)
     if given and given.raised and scheme.wide is None:
         raise InputError(
             f"{recipe}: it raises layers, and {profile.name} has no type wider than {scheme.activations}"

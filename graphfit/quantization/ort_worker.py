@@ -17,10 +17,12 @@ SMALLEST_RANGE = 1e-4
 WIDE_OPSET = 21
 #: A 16-bit tensor gives up one bit, so that values beyond the calibrated range are not cut off.
 HEADROOM = 2.0
+#: Where one token sets a range as wide as this, the others cannot spare that bit.
+OUTLIER = 500.0
 BOUNDED = ("Softmax", "Clip", "HardSigmoid", "Sigmoid", "Tanh")
 #: Their inputs after the first are parameters, whose types do not follow the activations'.
 PARAMETERIZED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
-NORMS = ("LayerNormalization", "InstanceNormalization")
+NORMS = ("LayerNormalization", "InstanceNormalization", "RMSNormalization")
 MOVERS = ("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Slice", "Gather", "Split", "Pad")
 SHARE_SCALES = (*MOVERS, "Resize", "MaxPool", "AveragePool", "GatherElements")
 NEVER_QUANTIZED = {"Cast", "Shape", "QuantizeLinear", "DequantizeLinear"}
@@ -307,5 +309,8 @@ class _Plan:
                 "scale": np.array(2.0 ** (-16 if is_unipolar else -15), np.float32),
                 "zero_point": zero_point,
             }
-        low, high = (np.array(edge * HEADROOM, np.float32) for edge in self._ranges[name])
+        is_tight = self._job["has_outliers"] and max(map(abs, self._ranges[name])) > OUTLIER
+        low, high = (
+            np.array(edge * (1 if is_tight else HEADROOM), np.float32) for edge in self._ranges[name]
+        )
         return {} if op in BOUNDED else {"rmin": low, "rmax": high}

@@ -18,11 +18,13 @@ from graphfit.profiles.support import NO_ARITHMETIC
 from graphfit.progress import report_progress
 from graphfit.quantization.equalization import equalize
 from graphfit.quantization.masks import clamp_masks
+from graphfit.quantization.norm_gains import separate_gains
 from graphfit.quantization.quantizers import Quantizer
 from graphfit.quantization.rounding import round_weights
 from graphfit.rewrite.attempt import attempt
 from graphfit.rewrite.catalogue import built_in_rules
 from graphfit.rewrite.editor import MADE_MARK, Change, Editor, is_live
+from graphfit.rulebook.normalizations.fuse import is_rms_norm
 from graphfit.simulate import simulate
 from graphfit.simulate.lowerings.qdq import FORMS
 from graphfit.validation.sources import path_of
@@ -32,6 +34,7 @@ Rewriter = Callable[[Model, Profile, Path], tuple[Model, dict[str, int]]]
 Sizes = dict[str, tuple[int, ...]]
 #: The first opset with per-channel scales, and the first with 16-bit integers.
 PER_CHANNEL_OPSET, WIDE_OPSET = 13, 21
+RMS_NORM_OPSET = 23
 #: Each leaves fewer tensors to round, and none of squares or exponentials.
 FUSIONS = (
     *("unguard-softmax", "fuse-softmax", "fuse-gelu", "fuse-layer-norm", "fuse-rms-norm", "fuse-sigmoid"),
@@ -102,6 +105,8 @@ class Preparation:
             self.model, rules = rewrite(self.model, profile, self.quantizer.new_path())
             self.done.update(rules)
             self._apply(["unguard-softmax"], profile)
+        if "16" in scheme.activations:
+            self._note("separate-gains", separate_gains(self.model))
         if "clamp-masks" in steps:
             self._depths = clamp_masks(self.model, spread(self.feeds, CHANNEL_SAMPLES))
             self._note("clamp-masks", len(self._depths))
@@ -149,7 +154,13 @@ class Preparation:
         from graphfit.formats.onnx.opsets import in_opset
 
         newest = min(WIDE_OPSET, self.profile.opset.max or WIDE_OPSET)
-        for opset in (newest, PER_CHANNEL_OPSET):
+        # Spelled out, a norm holds squares, whose range no 16 bits span in a language model.
+        has_rms = any(node.op == "ReduceMean" and is_rms_norm(node) for node in self.model.graph.nodes)
+        is_fusable = has_rms and (self.profile.opset.max or RMS_NORM_OPSET) >= RMS_NORM_OPSET
+        fusing = [RMS_NORM_OPSET] * (
+            is_fusable and "RMSNormalization" in (*self.profile.supported, *self.profile.ops)
+        )
+        for opset in (*fusing, newest, PER_CHANNEL_OPSET):
             if self.model.dialect.opset < opset and (converted := in_opset(self.model, opset, {})):
                 self.model = converted
                 self._note("convert-opset", 1)

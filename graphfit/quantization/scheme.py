@@ -23,6 +23,8 @@ class Scheme:
     calibration: str
     #: What a layer that `activations` harm may be raised to: a 16-bit type, or FLOAT.
     wide: str | None = None
+    #: A decoder's first token has activations a thousand times those of the others.
+    has_outliers: bool = False
 
     def __str__(self) -> str:
         granularity = "per-channel" if self.per_channel else "per-tensor"

@@ -110,12 +110,18 @@ def fuse_layer_norm(variance: Node, build: Builder) -> Proposal:
     return Replace({result: fused})
 
 
+def is_rms_norm(mean: Node) -> bool:
+    """As against the second half of a layer normalisation."""
+    found = root_mean_square(mean)
+    centring = found.data.made_by("Sub") if found else None
+    return found is not None and not (centring and centring.inputs[1].made_by("ReduceMean"))
+
+
 @rule("fuse-rms-norm", root="ReduceMean", min_opset=23)
 def fuse_rms_norm(mean: Node, build: Builder) -> Proposal:
     """Put RMSNormalization in place of x / sqrt(mean(x**2) + epsilon) over trailing axes, with its scale."""
     found = root_mean_square(mean)
-    centring = found.data.made_by("Sub") if found else None
-    if found is None or (centring and centring.inputs[1].made_by("ReduceMean")):
+    if found is None or not is_rms_norm(mean):
         return None
     dims = _normalized_dims(found)
     result, scale = _absorb("Mul", found.result, dims)
