@@ -110,9 +110,29 @@ def fuse_layer_norm(variance: Node, build: Builder) -> Proposal:
     return Replace({result: fused})
 
 
+def _guarded(mean: Node) -> RootMeanSquare | None:
+    """As `guard-norm` leaves it: both x and the root of epsilon are divided by a peak, which cancels out."""
+    square, shift = mean.inputs[0].made_by("Mul"), mean.output.only_consumer
+    axis = _first_trailing_axis(mean)
+    if square is None or axis is None or shift is None or shift.op != "Add":
+        return None
+    pair = square, _other_input(shift, mean.output).made_by("Mul")
+    scaled, margin = (
+        each.inputs[0].made_by("Div") if each and each.inputs[0] is each.inputs[1] else None for each in pair
+    )
+    if scaled is None or margin is None or scaled.inputs[1] is not margin.inputs[1]:
+        return None
+    peak, root = scaled.inputs[1], margin.inputs[0].scalar()
+    is_positive = (clip := peak.made_by("Clip")) is not None and clip_bounds(clip)[0] > 0
+    result = _quotient(scaled.output, shift.output)
+    if not (root and result and is_positive and peak.shape == mean.output.shape):
+        return None
+    return RootMeanSquare(scaled.inputs[0], axis, root**2, result)
+
+
 def is_rms_norm(mean: Node) -> bool:
     """As against the second half of a layer normalisation."""
-    found = root_mean_square(mean)
+    found = root_mean_square(mean) or _guarded(mean)
     centring = found.data.made_by("Sub") if found else None
     return found is not None and not (centring and centring.inputs[1].made_by("ReduceMean"))
 
@@ -120,7 +140,7 @@ def is_rms_norm(mean: Node) -> bool:
 @rule("fuse-rms-norm", root="ReduceMean", min_opset=23)
 def fuse_rms_norm(mean: Node, build: Builder) -> Proposal:
     """Put RMSNormalization in place of x / sqrt(mean(x**2) + epsilon) over trailing axes, with its scale."""
-    found = root_mean_square(mean)
+    found = root_mean_square(mean) or _guarded(mean)
     if found is None or not is_rms_norm(mean):
         return None
     dims = _normalized_dims(found)
