@@ -14,13 +14,15 @@ from graphfit.preprocessing.arrays import Feed
 from graphfit.quantization.constants import (
     as_filters,
     as_stored,
+    channel_axis,
     is_plain_layer,
     owns_constants,
     set_constants,
 )
 from graphfit.quantization.observation import observe
 
-KEEP_SCALE = ("Relu", "LeakyRelu")
+KEEP_SCALE = ("Relu", "LeakyRelu", "RELU", "LEAKY_RELU")
+POOLS = ("MaxPool", "MAX_POOL_2D")
 #: A channel that is quiet in the samples may not be so on other data, so it is raised at most this much.
 LARGEST_GAIN = 16
 NORM_SCALE_STEPS = 255
@@ -45,7 +47,7 @@ def equalize(model: Model, feeds: Sequence[Feed], untouched: Collection[str]) ->
     ):
         for index, link in enumerate(links):
             reader = link.readers[0]
-            rows = np.moveaxis(np.abs(values[reader.inputs[0].name]), 1 if reader.op == "Conv" else -1, 0)
+            rows = np.moveaxis(np.abs(values[reader.inputs[0].name]), channel_axis(reader), 0)
             peaks[index] = np.maximum(peaks[index], rows.max(tuple(range(1, rows.ndim))))
     changed: dict[Tensor, Array] = {}
     for link, peak in zip(links, peaks, strict=True):
@@ -59,27 +61,34 @@ def _link(source: Node, untouched: Collection[str]) -> Link | None:
     is_norm = source.op == "LayerNormalization" and owns_constants(source) and source.inputs[1].rank == 1
     if not (is_norm or is_plain_layer(source)) or source.name in untouched or not source.output.is_static:
         return None
-    is_image = source.op == "Conv"
-    channels = source.output.dims[1 if is_image else -1]
-    if is_norm and any(each.dims != (channels,) for each in source.inputs[1:] if each):
+    axis = channel_axis(source)
+    channels = source.output.dims[axis]
+    if _saturates(source) or (
+        is_norm and any(each.dims != (channels,) for each in source.inputs[1:] if each)
+    ):
         return None
     pending, readers = [source.output], []
     for tensor in pending:
         if tensor.is_output:
             return None
         for node in tensor.consumers:
-            keeps_rows = node.op == "Reshape" and not is_image and (node.output.shape or (0,))[-1] == channels
+            keeps_rows = node.kind == "Reshape" and axis == -1 and (node.output.shape or (0,))[-1] == channels
+            is_pool = node.op in POOLS and channel_axis(node) == axis and not _saturates(node)
             # A norm's scale may change its sign on the way.
-            keeps_channels = (node.op in KEEP_SCALE and not is_norm) or (node.op == "MaxPool" and is_image)
+            keeps_channels = (node.op in KEEP_SCALE or is_pool) and not is_norm
             if node.graph is not source.graph or node.name in untouched:
                 return None
-            if is_plain_layer(node) and (node.op == "Conv") == is_image:
+            if is_plain_layer(node) and channel_axis(node) == axis:
                 readers.append(node)
             elif keeps_rows or keeps_channels:
                 pending.append(node.output)
             else:
                 return None
     return Link(source, readers) if readers else None
+
+
+def _saturates(node: Node) -> bool:
+    return node.attrs.get("fused_activation_function", "NONE") not in ("NONE", "RELU")
 
 
 def _move_scales(link: Link, peaks: Array, changed: dict[Tensor, Array]) -> None:

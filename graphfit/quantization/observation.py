@@ -1,5 +1,6 @@
-"""Look at the tensors inside a float ONNX model while it runs."""
+"""Look at the tensors inside a float model while it runs."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from graphfit.errors import ToolchainError, first_line
 from graphfit.graph import Array, Model
 from graphfit.preprocessing.arrays import Feed
 from graphfit.progress import report_progress
+from graphfit.runtimes import CPU_ADAPTERS, open_toolchain
 from graphfit.validation.sources import path_of
 
 FATAL_ONLY, MOST_THREADS = 4, 8
@@ -54,10 +56,27 @@ def observe(
     model: Model, names: Iterable[str], feeds: Sequence[Feed], activity: str
 ) -> Iterator[dict[str, Array]]:
     """The named tensors of the model's file, for each feed."""
-    proto, wanted = onnx.load(path_of(model)), list(dict.fromkeys(names))
+    wanted = list(dict.fromkeys(names))
+    for done, values in enumerate((_in_onnx if model.format == "onnx" else _in_tflite)(model, wanted, feeds)):
+        report_progress(activity, done, len(feeds))
+        yield values
+
+
+def _in_tflite(model: Model, wanted: list[str], feeds: Sequence[Feed]) -> Iterator[dict[str, Array]]:
+    with open_toolchain(CPU_ADAPTERS[model.format], {"tensors": json.dumps(wanted)}) as runtime:
+        for feed in feeds:
+            (trial,) = runtime.run(path_of(model), [feed], place=False).trials
+            if trial.outputs is None:
+                raise ToolchainError(
+                    f"{model.name}: LiteRT fails on the prepared model: {first_line(trial.error or '')}"
+                )
+            yield {**feed, **trial.outputs}
+
+
+def _in_onnx(model: Model, wanted: list[str], feeds: Sequence[Feed]) -> Iterator[dict[str, Array]]:
+    proto = onnx.load(path_of(model))
     outputs = {each.name for each in proto.graph.output}
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in outputs)
     session = Session(proto, model.name)
-    for done, feed in enumerate(feeds):
-        report_progress(activity, done, len(feeds))
+    for feed in feeds:
         yield dict(zip(wanted, session.run(wanted, feed), strict=True))

@@ -91,34 +91,37 @@ class Preparation:
 
     def run(self, steps: Collection[str], rewrite: Rewriter) -> None:
         report_progress("Preparing the model")
-        if self.model.format != "onnx":
+        if self.model.format == "onnx":
+            self._restructure(steps, rewrite)
+        else:
             # Weights stored as float16 or sparse would be taken for activations.
             self._apply(["fold-constants"], taking_floats(self.profile))
-            self.done.clear()
-            return
-        self._convert_opset()
-        self.model = load(self.quantizer.fold(path_of(self.model)), name=self.model.name)
-        profile, scheme = taking_floats(self.profile), self.quantizer.scheme
-        self._apply(FUSIONS, profile)
-        simulation = simulate(self.model, profile)
-        if (simulation.cpu or not simulation.loads or simulation.miscomputed) and not self.excluded:
-            self.model, rules = rewrite(self.model, profile, self.quantizer.new_path())
-            self.done.update(rules)
-            self._apply(["unguard-softmax"], profile)
-        if "16" in scheme.activations:
-            self._note("separate-gains", separate_gains(self.model))
-        if "clamp-masks" in steps:
-            self._depths = clamp_masks(self.model, spread(self.feeds, CHANNEL_SAMPLES))
-            self._note("clamp-masks", len(self._depths))
+        scheme = self.quantizer.scheme
         untouched = self._as_excluded()
         if "equalize-channels" in steps and scheme.per_channel:
             self._note(
                 "equalize-channels", equalize(self.model, spread(self.feeds, CHANNEL_SAMPLES), untouched)
             )
         if "round-weights" in steps and scheme.weights in ("int8", "int4"):
-            self.quantizer.unrounded = path_of(self.model)
+            self.quantizer.unrounded = path_of(self.model) if self.model.format == "onnx" else None
             feeds, bits = spread(self.feeds, ROUNDING_SAMPLES), int(scheme.weights.removeprefix("int"))
             self._note("round-weights", round_weights(self.model, feeds, bits, scheme.per_channel, untouched))
+
+    def _restructure(self, steps: Collection[str], rewrite: Rewriter) -> None:
+        self._convert_opset()
+        self.model = load(self.quantizer.fold(path_of(self.model)), name=self.model.name)
+        profile = taking_floats(self.profile)
+        self._apply(FUSIONS, profile)
+        simulation = simulate(self.model, profile)
+        if (simulation.cpu or not simulation.loads or simulation.miscomputed) and not self.excluded:
+            self.model, rules = rewrite(self.model, profile, self.quantizer.new_path())
+            self.done.update(rules)
+            self._apply(["unguard-softmax"], profile)
+        if "16" in self.quantizer.scheme.activations:
+            self._note("separate-gains", separate_gains(self.model))
+        if "clamp-masks" in steps:
+            self._depths = clamp_masks(self.model, spread(self.feeds, CHANNEL_SAMPLES))
+            self._note("clamp-masks", len(self._depths))
 
     def as_calibrated(self, feed: Feed) -> Feed:
         return feed | {

@@ -14,7 +14,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from graphfit.graph import Array, Model, Node, Tensor
 from graphfit.preprocessing.arrays import Feed
 from graphfit.progress import report_progress
-from graphfit.quantization.constants import as_filters, as_stored, is_plain_layer, set_constants
+from graphfit.quantization.constants import (
+    as_filters,
+    as_stored,
+    channel_axis,
+    is_plain_layer,
+    set_constants,
+    window_of,
+)
 from graphfit.quantization.observation import observe
 
 #: Correlations are kept within runs of this many inputs, so that time and memory grow with the weights.
@@ -44,11 +51,13 @@ class Inputs:
 
     def _rows(self, values: Array) -> Array:
         node = self._node
-        if node.op != "Conv":
+        if not (kernel := window_of(node)):
             rows = values.reshape(-1, values.shape[-1])
             return rows[self._chosen(len(rows))]
-        kernel = node.inputs[1].dims[2:]
-        gaps = node.attrs.get("dilations") or [1] * len(kernel)
+        values = np.moveaxis(values, channel_axis(node), 1)
+        gaps = node.attrs.get("dilations") or [
+            node.attrs.get(f"dilation_{side}_factor", 1) for side in "hwd"[: len(kernel)]
+        ]
         spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=True)]
         pads = node.attrs.get("pads") or [span // 2 for span in spans] * 2
         padded = np.pad(values, [(0, 0), (0, 0), *zip(pads[: len(kernel)], pads[len(kernel) :], strict=True)])

@@ -88,11 +88,11 @@ class Tallied(Task):
         return self._scored(value, value - np.std(without_each) * np.sqrt(len(samples) - 1), samples)
 
 
-def _real_tokens(feed: Values, rows: Array) -> Array:
-    """The rows of a (batch, token, value) array that are not padding, as (token, value)."""
+def _token_mask(feed: Values, rows: Array) -> Array:
+    """Which rows of a (batch, token, value) array are not padding."""
     masks = (np.asarray(value) for name, value in feed.items() if "mask" in name.lower())
     mask = next((each for each in masks if each.shape == rows.shape[:-1] and each.any()), None)
-    return rows.reshape(-1, rows.shape[-1]) if mask is None or mask.min() < 0 else rows[mask > 0]
+    return np.ones(rows.shape[:-1], bool) if mask is None or mask.min() < 0 else mask > 0
 
 
 @dataclass
@@ -132,7 +132,7 @@ class TopAnswer(Task):
     def _rows(feed: Values, values: Array) -> Array:
         while values.ndim > 1 and values.shape[-1] == 1:
             values = values[..., 0]
-        return _real_tokens(feed, values)
+        return np.asarray(values[_token_mask(feed, values)])
 
 
 @dataclass
@@ -156,10 +156,16 @@ class Embedding(Tallied):
     def _pooled(feed: Values, values: Array) -> Array:
         if values.ndim != 3:
             return values.reshape(len(values) if values.ndim > 1 else 1, -1).astype(float)
-        rows = ({name: each[at] for name, each in feed.items() if np.shape(each) == values.shape[:2]}
-                for at in range(len(values)))  # fmt: skip
-        return np.array(
-            [_real_tokens(own, tokens).mean(0) for own, tokens in zip(rows, values, strict=True)], float
+        return np.asarray(values.sum(1, float, where=_token_mask(feed, values)[..., None]))
+
+    def comparable(self, sample: Sample) -> Sample:
+        want, got = sample.want[self.output], sample.got[self.output]
+        if np.shape(want) != np.shape(got) or want.ndim != 3:
+            return sample
+        is_real = _token_mask(sample.feed, want)[..., None]
+        return sample._replace(
+            want=sample.want | {self.output: np.where(is_real, want, 0)},
+            got=sample.got | {self.output: np.where(is_real, got, 0)},
         )
 
 

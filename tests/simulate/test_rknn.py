@@ -90,6 +90,7 @@ INTS = {
 }
 CONSTANTS = {name: np.float32(value) for name, value in FLOATS.items()}
 CONSTANTS |= {name: np.array(value, np.int64) for name, value in INTS.items()}
+CONSTANTS |= {"q_step": np.float32(0.05), "q_zero": np.int8(0)}
 ATTENTION = """a = Relu(x) h = Reshape(a, heads) q, k, v = Split<axis=2>(h, thirds) %s p = Softmax<axis=-1>(s)
     u = Transpose<perm=[0,1,3,2]>(p) o = MatMul(v, u) r = Reshape(o, merged) y = Relu(r)"""
 SCALED_SCORES = "t = Transpose<perm=[0,1,3,2]>(q) m = MatMul(t, k) s = Mul(m, half)"
@@ -128,6 +129,13 @@ WIDE_POOL = "y = AveragePool<kernel_shape=[{0},{0}], strides=[{0},{0}], ceil_mod
 # The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
 ASSIGNMENT = "a = Tanh(x) p = Slice(x, i0, i2, i3) u = Sigmoid(p) s = ScatterND(a, %s, u) y = Tanh(s)"
 CASES = {
+    "division in int8": (
+        "1,8,8,8",
+        "a = QuantizeLinear(x, q_step, q_zero) b = DequantizeLinear(a, q_step, q_zero) c = Sigmoid(b) "
+        "d = QuantizeLinear(c, q_step, q_zero) e = DequantizeLinear(d, q_step, q_zero) f = Div(b, e) "
+        "g = QuantizeLinear(f, q_step, q_zero) y = DequantizeLinear(g, q_step, q_zero)",
+        {"Div"},
+    ),
     "whole groups": ("1,4,16", "y = Relu(x)", set()),
     "ragged groups": ("1,4,12", "y = Relu(x)", {"Reshape"}),
     "a CPU operator needs no image": ("1,4,12", "y = Sinh(x)", {"Sinh"}),

@@ -21,6 +21,11 @@ FAITHFUL = HEAD % "last = Identity(both)"
 IN_ONE_BYTE = HEAD % "q = QuantizeLinear(both, step)  last = DequantizeLinear(q, step)"
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    RNG.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 def ending_in(op, shape, name="y", kind="float"):
     operands = "x, x" if op == "MatMul" else "x"
     tokens = "int64[1,8] ids, " if kind == "tokens" else ""
@@ -127,7 +132,8 @@ def test_padding_is_not_pooled():
     got, mask = want.copy(), np.int64([[1] * 5 + [0] * 3])
     got[:, 5:] = 7
     model = ending_in("Tanh", want.shape, kind="tokens")
-    assert measured(model, [want], [got], feed={"attention_mask": mask})[1].value == pytest.approx(1)
+    (error,), score = measured(model, [want], [got], feed={"attention_mask": mask})
+    assert (score.value, error.cosine) == pytest.approx((1, 1))
     assert measured(model, [want], [got])[1].value < 0.5
 
 
