@@ -55,18 +55,13 @@ def write_heavy(path: Path, layers: int) -> None:
 
 def write_wide(path: Path, branches: int) -> None:
     """Branches into one Concat, each with a node to drop and one that the target refuses."""
-    import numpy as np
-    from onnx import helper, numpy_helper
+    from graphfit.formats.onnx.builder import ModelBuilder
 
-    steps = []
-    for index in range(branches):
-        steps.append(helper.make_node("Add", ["x", f"shift{index}"], [f"a{index}"]))
-        steps.append(helper.make_node("Softsign", [f"a{index}"], [f"b{index}"]))
-        steps.append(helper.make_node("Identity", [f"b{index}"], [f"c{index}"]))
-    steps.append(helper.make_node("Concat", [f"c{index}" for index in range(branches)], ["all"], axis=0))
-    steps.append(helper.make_node("ReduceMean", ["all"], ["y"], axes=[0]))
-    shifts = [numpy_helper.from_array(np.array(index + 1, "f"), f"shift{index}") for index in range(branches)]
-    _save(path, steps, shifts, [1, 16, 32, 32], external=False)
+    build = ModelBuilder()
+    x = build.input([1, 16, 32, 32], name="x")
+    shifted = (build.op("Add", x, build.constant(index + 1, "float32")) for index in range(branches))
+    joined = build.op("Concat", *(build.op("Identity", build.op("Softsign", y)) for y in shifted), axis=0)
+    _save(path, build, build.op("ReduceMean", joined, axes=[0]), external=False)
 
 
 def _save(path: Path, build: Any, output: str, external: bool) -> None:

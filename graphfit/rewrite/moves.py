@@ -61,6 +61,7 @@ class Mover:
         self._rules = [r for r in rules if dialect.format in r.formats and r.min_opset <= dialect.opset]
         self._by_root: dict[tuple[str, str], list[Rule]] = {}
         self._budget = self._steps_tried = 0
+        self._was_priced_out = False
         self._failures: dict[Hashable, set[Node]] = {}
 
     def improve(self, node: Node, depth: int) -> list[Node] | None:
@@ -77,15 +78,14 @@ class Mover:
         failures = self._failures.get(case, ())
         if node in failures or len(failures) >= FAILURES_PER_CASE:
             depth = 0
-        self._budget, self._steps_tried = STEPS_PER_MOVE, 0
+        self._budget, self._steps_tried, self._was_priced_out = STEPS_PER_MOVE, 0, False
         touched = self._best_move(node, depth, None, is_first=True)
         if touched is None and case is not None and self._steps_tried >= COSTLY_STEPS:
             self._failures.setdefault(case, set()).add(node)
-        if touched is None:
+        if touched is None and not self._was_priced_out:  # A price can change with a move far away.
             self.settled[node] = depth if self._steps_tried else LOOK_AHEAD
-        else:
-            for other in surroundings(touched, WAKE_HOPS):
-                self.settled.pop(other, None)
+        for other in surroundings(touched or (), WAKE_HOPS):
+            self.settled.pop(other, None)
         return touched
 
     def _case(self, node: Node) -> Hashable:
@@ -129,9 +129,10 @@ class Mover:
             touched = self._pursue(rule, node, change, start, depth, must_remove)
             cost, price = self.ledger.total, self.ledger.price
             is_relieved = cost.penalty < before.penalty
-            is_too_dear = is_first and self._is_too_dear(old_price, old_bytes, is_relieved)
+            is_gain = touched is not None and (is_relieved if is_cure else cost < before)
+            is_too_dear = is_first and is_gain and self._is_too_dear(old_price, old_bytes, is_relieved)
             steps = journal.take_back(start)
-            if touched is None or not (is_relieved if is_cure else cost < before):
+            if touched is None or not is_gain:
                 if len(change.removed) >= LARGE_REGION:
                     tried.update(surroundings([node, *change.removed], 1))
             elif not is_too_dear:
@@ -148,6 +149,7 @@ class Mover:
         growth = ledger.stored_bytes - old_bytes
         is_too_heavy = growth > self.most_growth or (growth > 0 and ledger.has_grown_much and not is_relieved)
         is_slower = ledger.price > old_price._replace(picoseconds=old_price.picoseconds + NEGLIGIBLE_PS)
+        self._was_priced_out |= is_slower
         return self.minds_price and (is_slower or is_too_heavy)
 
     def _attempt(self, rule: Rule, node: Node, is_first: bool) -> Change | None:

@@ -121,6 +121,7 @@ class LivePlan:
     ) -> Verdicts:
         core = self._around(graph, touched, 1)
         taken_away = [node for node in removed if self.verdict(node).penalty]
+        fused_before = [part for node in removed for part in self.verdict(node).unit]
         least = max((self._halos.get(node, 0) for node in (*core, *taken_away)), default=0)
         size = 0
         for halo in (halo for halo in HALOS if halo >= least):
@@ -130,6 +131,8 @@ class LivePlan:
             size, after = len(nodes), self._planned(nodes)
             updates = {node: after[node] for node in core if node in added or self._differs(node, after)}
             overturned = [node for node in updates if node not in added]
+            # The other nodes of a fusion that the edit has broken now take time of their own.
+            updates |= {node: after[node] for node in fused_before if node in core}
             doubtful = [node for node in (*overturned, *taken_away) if node not in self._halos]
             if doubtful:
                 with undone():
@@ -184,7 +187,8 @@ class LivePlan:
         for step in plan.walk():
             listed = plan.listed[step]
             unit = [*listed, *plan.absorbed.get(step, ())]
-            if step not in plan.inserted and not found[listed[0]].runs:
+            is_own = step not in plan.inserted or step.op == listed[0].op
+            if is_own and not found[listed[0]].runs:
                 old = found[listed[0]]
                 found[listed[0]] = RUNS if old is GONE else old._replace(runs=True)
             for node in unit if len(unit) > 1 else ():

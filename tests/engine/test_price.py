@@ -48,3 +48,14 @@ def test_the_step_at_fault_is_found_and_at_once_if_it_is_the_first_to_change_ari
     asked = []
     assert first_failing(steps, lambda count: asked.append(count) or count >= fault) == fault
     assert len(asked) <= (2 if fault == 21 else 10)
+
+
+def test_a_needless_node_stays_if_the_runtime_needs_it_to_fuse_a_pattern():
+    text = """(float[1,64,256] x) => (float[1,64,256] y) {
+        m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
+        e = Add(v, tiny) s = Sqrt(e) n = Div(d, s) g = Mul(n, ones) b = Add(g, zeros)
+        r = Relu(b) a = Abs(r) h = Mul(a, two) y = Mul(h, two) }"""
+    constants = {"two": 2, "tiny": 1e-5, "ones": np.ones(256), "zeros": np.zeros(256)}
+    model = parse(text, {name: np.float32(value) for name, value in constants.items()}, opset=17)
+    result = graphfit.fix(model, "qnn-htp", select=["drop-neutral-arithmetic", "merge-affine-steps"])
+    assert [(entry.rule, entry.count) for entry in result.applied] == [("merge-affine-steps", 1)]
