@@ -25,7 +25,7 @@ from graphfit.linting.result import LintResult
 from graphfit.profiles import Profile
 from graphfit.project.job import Job
 from graphfit.rewrite.standing import Times
-from graphfit.rewrite.steps_before import FREEZE_SHAPES
+from graphfit.rewrite.steps_before import FREEZE_SHAPES, OPSET_CONVERSION
 
 MakeRequest = Callable[[Model], Request]
 Lint = Callable[[Model, Sequence[Profile]], list[LintResult]]
@@ -131,7 +131,7 @@ def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:
     for cause in result.blockers:
         if cause.fix and not cause.flag and not outcome.withheld:
             withdrawn.add(cause.fix)
-            cause = replace(cause, fix=None, advice=_why_not_applied(cause.fix, outcome))
+            cause = replace(cause, fix=None, advice=_why_not_applied(cause.fix, outcome, result.loads))
         elif not cause.fix and (skips := outcome.skips.get(cause.nodes[0])):
             rule, reason = next(iter(skips.items()))
             cause = replace(
@@ -147,9 +147,13 @@ def _with_skips(result: LintResult, outcome: Outcome) -> LintResult:
     return replace(result, blockers=tuple(causes), findings=tuple(findings))
 
 
-def _why_not_applied(rule: str, outcome: Outcome) -> str:
+def _why_not_applied(rule: str, outcome: Outcome, loads: bool) -> str:
+    if rule == OPSET_CONVERSION:
+        return "export the model again with an opset in that range: converting this one did not work"
     if any(entry.rule == rule for entry in outcome.left_out):
         return f"change the layer in the source model: {rule} would cure it, but did not pass the check"
+    if not loads:
+        return f"change the layer in the source model: with {rule} the model still would not load"
     return (
         f"leave it, or remove the other causes first: {rule} cures it, but by the estimate the whole model "
         "would be no faster"

@@ -53,7 +53,7 @@ def _grey_bytes(path: Path, pixels: Array, has_no_scale: bool) -> Array:
     if not 0 <= pixels.min() <= pixels.max() <= 1:
         span = f"{pixels.min():.4g} to {pixels.max():.4g}"
         raise InputError(f"{path}: its float pixels run from {span}, not within 0 to 1; {step}")
-    return np.rint(pixels * 255).astype(np.uint8)
+    return np.asarray(np.rint(pixels * 255), np.uint8)
 
 
 def read_raw_frames(path: Path, settings: FrameSettings) -> list[Frame]:

@@ -62,6 +62,8 @@ def cure(finding: Finding | None, cause: Cause | None) -> str | None:
         return cause.advice if cause else None
     if rule == "freeze-shapes":
         return f"`graphfit fix`, given the sizes by --shape or --dim, applies {rule}"
+    if rule == "convert-opset":
+        return f"`graphfit fix` tries {rule}; if that fails, export the model again with such an opset"
     flag = cause and cause.flag
     return f"`graphfit fix{f' {flag}' if flag else ''}` applies {rule}"
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import graphfit
@@ -237,3 +238,10 @@ def test_fix_says_why_it_did_not_apply_a_rule_that_lint_names(tmp_path):
     after = graphfit.fix(model, toy_target(tmp_path, "Relu Sub"), rules=[neg], select=[neg.name]).after
     (cause,) = (each for each in after.blockers if each.ops == ("Neg",))
     assert (cause.fix, cause.advice.startswith("leave it")) == (None, True)
+
+
+def test_an_opset_that_cannot_be_converted_is_to_be_exported_again(tmp_path):
+    model = parse("(float[4] x) => (float[4] y) { y = Relu(x) }")
+    model.functions.append(onnx.helper.make_function("mine", "Idle", [], [], [], model.opset_import))
+    (cause,) = graphfit.fix(model, toy_target(tmp_path, extra="opset.max = 13")).after.blockers
+    assert cause.advice.startswith("export the model again with an opset")
