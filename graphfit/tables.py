@@ -8,7 +8,18 @@ from collections.abc import Callable
 from functools import cache, reduce
 from operator import or_
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, Self, Union, cast, dataclass_transform, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    Self,
+    Union,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 
 @dataclass_transform(kw_only_default=True)
@@ -64,6 +75,23 @@ class Table:
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**vars(self) | changes)
+
+
+def with_keywords_respelled(data: Any, annotation: Any) -> Any:
+    """The data of a table, with each keyword in the letter case that its field lists."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal and isinstance(data, str):
+        return next((word for word in arguments if word.casefold() == data.strip().casefold()), data)
+    if origin in (Union, UnionType):
+        return reduce(with_keywords_respelled, arguments, data)
+    if origin is list and isinstance(data, list):
+        return [with_keywords_respelled(item, arguments[0]) for item in data]
+    if origin is dict and isinstance(data, dict):
+        return {key: with_keywords_respelled(item, arguments[1]) for key, item in data.items()}
+    if origin is None and (table := inner_table(annotation)) and isinstance(data, dict):
+        hints = {table.key_of(field): hint for field, hint in table.fields().items()}
+        return {key: with_keywords_respelled(item, hints.get(key)) for key, item in data.items()}
+    return data
 
 
 def inner_table(annotation: Any) -> type[Table] | None:

@@ -14,6 +14,7 @@ from graphfit.profiles.inheritance import inherit, spell_out
 from graphfit.profiles.mistakes import check_names, validated
 from graphfit.profiles.schema import Profile
 from graphfit.registry import vendors
+from graphfit.tables import with_keywords_respelled
 
 FORMATS = ("onnx", "tflite")
 
@@ -116,6 +117,8 @@ def _resolved(path: Path, format: str | None, children: tuple[Path, ...]) -> dic
     data = read_toml(path)
     if "schema" not in data:
         raise InputError(f"{path}: not a graphfit profile: it has no 'schema = 1'")
+    if not path.is_relative_to(profile_folder()):
+        data = with_keywords_respelled(data, Profile)
     own = _read(data, path)
     format = data.get("format", format)
     base: dict[str, Any] = {}

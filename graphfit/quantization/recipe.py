@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfit.errors import InputError, suggest
-from graphfit.files import read_json, write_text
+from graphfit.files import check_schema, read_json, write_text
 from graphfit.preprocessing.contract import choice
 
 SCHEMA = 1
@@ -42,8 +42,7 @@ def read_recipe(path: Path) -> Recipe:
     data = data.get("recipe", data) if isinstance(data, dict) else data
     if not isinstance(data, dict) or not {"schema", "activations", "weights"} <= data.keys():
         raise InputError(f"{path}: not a recipe: it needs the keys schema, activations and weights")
-    if (schema := data.pop("schema")) != SCHEMA:
-        raise InputError(f"{path}: its schema is {schema!r}, and this graphfit reads {SCHEMA}")
+    check_schema(path, data.pop("schema"), SCHEMA)
     is_list = {each.name: isinstance(each.default, tuple) for each in fields(Recipe)}
     for key, value in data.items():
         if key not in is_list:

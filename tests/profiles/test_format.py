@@ -206,3 +206,9 @@ def test_shipped_profiles_name_only_what_exists():
         assert set(each.runtime.lowerings) <= LOWERINGS.entries().keys()
         assert set(each.partitioning.checks) <= CHECKS.entries().keys()
         assert each.partitioning.policy in POLICIES.entries()
+
+
+def test_a_keyword_may_be_in_any_letter_case(profile):
+    read = profile("format = 'ONNX'\nlayout = 'nhwc'\nops.Conv.limits = [{ use = 'Float', effect = 'FAIL' }]")
+    (limit,) = read.ops["Conv"].limits
+    assert (read.format, read.layout, limit.use, limit.effect) == ("onnx", "NHWC", "float", "fail")

@@ -199,7 +199,7 @@ def test_rounded_weights_lie_on_the_grid_and_beat_the_nearest(tmp_path, groups, 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"schema": 2}, "its schema is 2"),
+        ({"schema": 2}, "reads schema 1, not 2"),
         ({"raisd": []}, "did you mean 'raised'"),
         ({"raised": "join"}, "must be a list of names"),
         ({"preparations": ["polish"]}, "not one of clamp-masks"),
