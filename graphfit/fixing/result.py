@@ -78,7 +78,7 @@ class FixResult:
         return not has_fault and all(each.after.fits for each in self.verdicts)
 
     def withdrawn(self, reason: str) -> "FixResult":
-        notes = (*self.notes, f"nothing was written: {reason}")
+        notes = (f"nothing was written: {reason}",)
         return replace(self, notes=notes, applied=(), interface=(), verified=False, withheld=True)
 
     def to_dict(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from graphfit.decoding.prompt import read_tokens
 from graphfit.formats import load
 from tests.cli_support import cli, sandwich, saved
 from tests.decoding.models import HEAD, HEADS, decoder, genai, merged
-from tests.support import session
+from tests.support import parse, session
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "generate_text.py"))
 PROMPT = [3, 17, 5, 30, 8, 21]
@@ -142,3 +142,9 @@ def test_mistakes(tmp_path, make, flags, message):
 def test_lint_names_the_flag():
     findings = graphfit.lint(decoder(layers=1), "qnn-htp").results[0].findings
     assert any(each.code == "GF203" and "--static-cache" in each.message for each in findings)
+
+
+def test_the_runtimes_own_norm_does_not_stop_the_opset_from_being_lowered():
+    text = "(float[1,2,8] x) => (float[1,2,8] y) { y = SimplifiedLayerNormalization<axis=-1>(x, gain) }"
+    result = graphfit.fix(parse(text, {"gain": np.float32(np.arange(8))}, opset=21), "rk3588")
+    assert (result.before.loads, result.after.loads, result.verified) == (False, True, True)

@@ -34,7 +34,7 @@ def in_opset(
         return None
 
     def has(node: Node) -> bool:
-        return "." in node.op or not defs.has(node.op) or defs.has(node.op, opset)
+        return "." in node.op or defs.has(node.op, opset)
 
     if opset < dialect.opset:
         copy = read_model(original, dialect.weights, model.name, model.path, shapes)

@@ -35,12 +35,12 @@ def unfuse_rotary(node: Node, build: Builder) -> Proposal:
         x = x.reshape(
             [*shape[:2], heads := node.attrs.get("num_heads") or shape[2] // turned, shape[2] // heads]
         )
-    angles = _angles(tables, positions, heads_axis=2 if len(shape) == 3 else 1)
+    angles = _angles(tables, positions, shape[-2], heads_axis=2 if len(shape) == 3 else 1)
     return _rotated(x, angles, node.attrs.get("interleaved", 0)).reshape(shape).tensor
 
 
-def _angles(tables: Sequence[Term], positions: Term, heads_axis: int) -> list[Term]:
-    shape = [*positions.dims, tables[0].dims[1]]
+def _angles(tables: Sequence[Term], positions: Term, count: int, heads_axis: int) -> list[Term]:
+    shape = [positions.tensor.size // count, count, tables[0].dims[1]]
     shape.insert(heads_axis, 1)
     return [table.op("Gather", positions, axis=0).reshape(shape) for table in tables]
 
@@ -127,13 +127,13 @@ def unfuse_group_attention(node: Node, build: Builder) -> Proposal:
         return Skip("it evicts keys from its cache; --static-cache converts it")
     pasts = [Term(build, tensor) for tensor in node.inputs[PAST_KEY : PAST_VALUE + 1] if tensor]
     length = max(total, pasts[0].dims[2] if pasts else 0)
-    last = Term.of(node, build, LAST_PLACE)
-    masks = _Masks.suiting(last, Term.of(node, build), length)
-    last = masks.number(last).reshape([batch, 1])
+    whole = Term.of(node, build, LAST_PLACE)
+    masks = _Masks.suiting(whole, Term.of(node, build), length)
+    last = masks.number(whole).reshape([batch, 1])
     is_prompt = total == count
     places = last.like(np.arange(count)[None]) if is_prompt else last + np.arange(1 - count, 1)
-    given = node.input(POSITIONS)
-    query, *new = group_heads(node, build, Term(build, given) if given else places.cast(np.int32))
+    positions = whole if count == 1 and not is_prompt else places.cast(np.int32)
+    query, *new = group_heads(node, build, Term(build, node.input(POSITIONS) or positions.tensor))
     rows, slots = places.reshape([places.dims[0], 1, count, 1]), np.arange(length)
     if is_prompt:
         kept = [_lengthened(part, length) for part in new]
@@ -201,7 +201,12 @@ def group_heads(node: Node, build: Builder, positions: Term) -> list[Term]:
         parts = _pieces(parts[0], [parts[0].dims[2] // sum(counts) * count for count in counts])
     heads = [_by_head(part, count) for part, count in zip(parts, counts, strict=True)]
     if settings.get("do_rotary"):
-        angles = _angles([Term.of(node, build, index) for index in (COSINES, SINES)], positions, heads_axis=1)
+        angles = _angles(
+            [Term.of(node, build, index) for index in (COSINES, SINES)],
+            positions,
+            parts[0].dims[1],
+            heads_axis=1,
+        )
         heads[:2] = [_rotated(part, angles, settings.get("rotary_interleaved", 0)) for part in heads[:2]]
     return heads
 
