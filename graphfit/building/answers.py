@@ -23,7 +23,7 @@ def stored_answers(
     key: str, tensors: Sequence[Tensor], expected: Sequence[Array], measured: Sequence[Array] | None
 ) -> dict[str, Array]:
     """`expected` is from the CPU, and `measured` from the target or its emulator."""
-    stored = {}
+    stored: dict[str, Array] = {}
     for index, (tensor, want) in enumerate(zip(tensors, expected, strict=True)):
         tolerance, outliers = _allowance(tensor, want, None if measured is None else measured[index])
         name = f"{key}{index}"
