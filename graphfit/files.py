@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import mmap
 import os
 import stat
 from collections.abc import Iterator
@@ -176,3 +177,18 @@ def atomic_writer(path: Path, update: bool = False) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str, update: bool = False) -> None:
     with atomic_writer(path, update) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def map_file(path: Path, name: str) -> mmap.mmap | bytes:
+    """The file's bytes, read only as they are touched."""
+    note_input(path)
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(
+                f"{name}: is {'a folder' if path.is_dir() else 'not a regular file'}, not a model"
+            )
+        with path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}") from error

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import mmap
 import os
-import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from graphfit.errors import InputError
-from graphfit.files import note_input
+from graphfit.files import map_file
 from graphfit.formats.recognise import is_tflite, refuse_other_formats
 from graphfit.graph import Model
 from graphfit.shapes import ShapeArguments, parse_shapes
@@ -37,21 +35,6 @@ def load(source: ModelSource, shapes: ShapeArguments | None = None, name: str | 
 
 def name_of(source: ModelSource) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY
-
-
-def map_file(path: Path, name: str) -> mmap.mmap | bytes:
-    """The file's bytes, read only as they are touched."""
-    note_input(path)
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(
-                f"{name}: is {'a folder' if path.is_dir() else 'not a regular file'}, not a model"
-            )
-        with path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
-    except OSError as error:
-        raise InputError(f"{name}: {error.strerror}") from error
 
 
 def _read(data: mmap.mmap | bytes, name: str, path: Path | None, shapes: dict[str, tuple[int, ...]]) -> Model:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphfit.errors import InputError
-from graphfit.formats import ModelSource, map_file, name_of
+from graphfit.files import map_file
+from graphfit.formats import ModelSource, name_of
 from graphfit.formats.recognise import is_lfs_pointer, is_tflite
 
 SUFFIXES = (".onnx", ".tflite", ".task")

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from graphfit.errors import InputError
-from graphfit.formats import ModelSource, load, map_file, name_of
+from graphfit.files import map_file
+from graphfit.formats import ModelSource, load, name_of
 from graphfit.graph import Model
 from graphfit.preprocessing.image_input import as_image
 from graphfit.shapes import ShapeArguments

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from graphfit.files import atomic_writer
-from graphfit.formats import map_file
+from graphfit.files import atomic_writer, map_file
 from graphfit.formats.onnx.skim import without_weights
 from graphfit.formats.onnx.storage import ALIGNMENT, SMALLEST_EXTERNAL, all_tensors, point
 from graphfit.formats.onnx.weights import Weights, is_elsewhere, stored_bytes

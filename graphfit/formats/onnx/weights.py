@@ -9,7 +9,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from graphfit.errors import InputError, first_line
-from graphfit.formats import map_file
+from graphfit.files import map_file
 from graphfit.formats.onnx.errors import Invalid
 from graphfit.formats.onnx.skim import SELF_LOCATION
 from graphfit.formats.onnx.types import numpy_type
