@@ -1,6 +1,6 @@
 """Build a small segmentation network for camera frames, as exporters write one.
 
-    python examples/camera_model.py camera.onnx
+    python examples/camera_model.py camera.onnx [FOLDER FOR PICTURES]
 
 It takes NHWC pixels with a dynamic batch and normalises them in the graph. An encoder with BatchNorm
 feeds a gate, and a decoder upsamples again. Qualcomm's NPU refuses the gate's Softsign, and takes the
@@ -9,11 +9,13 @@ frozen. The weights are seeded noise: the graph is realistic, and the masks mean
 """
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
 
 SIZE, CLASSES = 128, 4
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -84,5 +86,16 @@ def camera_model() -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
 
 
+def write_pictures(folder: Path, count: int = 32) -> None:
+    """Patches of colour, which stand in for a camera's frames."""
+    folder.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    for number in range(count):
+        patches = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
+        patches.resize((SIZE, SIZE), Image.Resampling.BICUBIC).save(folder / f"{number:02}.png")
+
+
 if __name__ == "__main__":
     onnx.save(camera_model(), sys.argv[1] if len(sys.argv) > 1 else "camera.onnx")
+    if len(sys.argv) > 2:
+        write_pictures(Path(sys.argv[2]))
