@@ -28,6 +28,7 @@ MOST_ROUNDS = 12
 # Nodes simulated, over all the simulations that sort helpful moves from harmful ones.
 CAUTION_BUDGET = 80_000
 FEWEST_CAUTIOUS_CHECKS = 12
+LEAST_GAIN = 0.005  # The share of time or work for which a file is worth changing at all.
 SMALL_GROWTH = 256  # Bytes: some shapes and indices.
 
 
@@ -63,9 +64,11 @@ class Search:
         is_changed_anyway = self.start > 0 or bool(self.editor.model.frozen)
         # Folding that the runtime does by itself is no gain, nor is a larger model all on the CPU.
         is_same = self.standing.ranks == first.ranks and self.ledger.total.penalty >= cost.penalty
-        is_futile = (is_same and self.ledger.running_work() >= running) or (
-            self.standing.is_all_on_cpu and self.ledger.total.work > cost.work
-        )
+        places = zip(self.standing.places, first.places, strict=True)
+        is_faster = any(new.ms < old.ms * (1 - LEAST_GAIN) for new, old in places)
+        is_lighter = self.ledger.running_work() < running * (1 - LEAST_GAIN)
+        is_larger_on_cpu = self.standing.is_all_on_cpu and self.ledger.total.work > cost.work
+        is_futile = (is_same and not is_faster and not is_lighter) or is_larger_on_cpu
         if is_futile and not is_changed_anyway:
             self.editor.journal.seek(self.start)
             self.standing = first
