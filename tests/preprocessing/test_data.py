@@ -1,3 +1,6 @@
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -196,3 +199,8 @@ def test_samples_in_which_nothing_varies_get_a_warning(tmp_path):
     saved(tmp_path, np.zeros((1, 3, 6, 8)))
     (warning,) = load_data(load(onnx_model()), tmp_path, FrameSettings(normalize="raw")).warnings
     assert f"nothing varies within {tmp_path / 'red.png'}, {tmp_path / 'sample.npy'}, so" in warning
+
+
+def test_the_plain_install_reads_and_resizes_pictures():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert {"pillow", "edgefirst-image"} <= {each.partition(">")[0] for each in project["dependencies"]}
