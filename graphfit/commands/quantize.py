@@ -119,6 +119,8 @@ def quantize(
     plan = replace(plan, raised_weights="split" if candidate.refines else "same")
     if save_recipe:
         plan.save(Path(save_recipe))
+    if (found := reference.rubric.task) and outcome.comparison.score is None:
+        samples.warnings.append(f"the {found.name} finds nothing in the samples held back; give others")
     if len(job.held_back) < ENOUGH_SAMPLES and outcome.comparison.score:
         samples.warnings.append(f"the task's figure says little with fewer than {4 * ENOUGH_SAMPLES} samples")
     return QuantizeResult(

@@ -18,7 +18,7 @@ FLOAT_ARITHMETIC = "float_arithmetic"
 # A target that computes only on integers may still convert or move floats, unless its limits say otherwise.
 NO_ARITHMETIC = {
     *("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
-    *("Transpose", "QUANTIZE", "DEQUANTIZE", "CAST", "RESHAPE", "TRANSPOSE"),
+    *("Transpose", "QUANTIZE", "CAST", "RESHAPE", "TRANSPOSE"),
 }
 
 
@@ -76,6 +76,8 @@ class Refusal:
 
 def _computes_floats(node: Node) -> bool:
     is_float = any(tensor.is_float for tensor in (*node.inputs, *node.outputs))
+    if node.op == "DEQUANTIZE":
+        return node.inputs[0].is_float
     return is_float and node.op_type not in NO_ARITHMETIC and not quantized(node)
 
 

@@ -11,6 +11,9 @@ import numpy as np
 
 from graphfit.runtimes.worker.base import Session, package_version
 
+#: A 16-bit tensor gives up one bit for values that the samples did not reach.
+HEADROOM = 2
+
 
 class EdgeQuantizer(Session):
     def __init__(self, model: Path, options: dict[str, str]) -> None:
@@ -63,6 +66,8 @@ def _quantize(data: bytes, job: dict[str, Any]) -> None:
         name: {"min": np.array(low, np.float32), "max": np.array(high, np.float32)}
         for name, (low, high) in json.loads(Path(job["ranges"]).read_text()).items()
     }
+    for name in ranges.keys() & set(job["wide_tensors"]):
+        ranges[name] = {edge: value * HEADROOM for edge, value in ranges[name].items()}
     tool = quantizer.Quantizer(bytearray(data), _recipe(job).get_quantization_recipe())
     result = tool.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
     Path(job["output"]).write_bytes(result.quantized_model)

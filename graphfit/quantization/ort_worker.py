@@ -148,7 +148,7 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
     edges = {name: tuple(np.array(edge, np.float32) for edge in pair) for name, pair in ranges.items()}
     ops = sorted({node.op_type for node in proto.graph.node} - NEVER_QUANTIZED)
     first = save_and_reload_model_with_shape_infer(proto), job["per_channel"], False
-    rest = (
+    rest: tuple[Any, ...] = (
         weights,
         activations,
         TensorsData(quantization.CalibrationMethod.MinMax, edges),

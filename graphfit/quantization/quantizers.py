@@ -47,7 +47,7 @@ class Quantizer:
         #: The model before its weights were rounded, for the layers that are to have them exact.
         self.unrounded: Path | None = None
         stated = profile.quantization
-        self._settings = asdict(scheme) | {
+        self._settings: dict[str, Any] = asdict(scheme) | {
             "ranges": str(self._ranges),
             "narrow_operands": stated.narrow_operands,
             "norm_scales": stated.norm_scales,
@@ -99,6 +99,12 @@ class Quantizer:
             refines=refines,
             unrounded=self.unrounded and str(self.unrounded),
             exclude=sorted(in_float),
+            wide_tensors=[
+                tensor.name
+                for node in graph.nodes
+                for tensor in node.outputs
+                if all(each.name in raised for each in (node, *tensor.consumers))
+            ],
             wide_inputs=not first.isdisjoint(raised),
             wide_outputs=not last.isdisjoint(raised),
             float_outputs=not last.isdisjoint(in_float),

@@ -7,6 +7,7 @@ then finds every weight on its grid already, and the result runs exactly as fast
 
 from collections.abc import Collection, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -61,7 +62,7 @@ class Inputs:
         spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, gaps, strict=True)]
         pads = node.attrs.get("pads") or [span // 2 for span in spans] * 2
         padded = np.pad(values, [(0, 0), (0, 0), *zip(pads[: len(kernel)], pads[len(kernel) :], strict=True)])
-        windows = sliding_window_view(padded, spans, tuple(range(2, values.ndim)))  # type: ignore[call-overload]
+        windows: Any = sliding_window_view(padded, spans, tuple(range(2, values.ndim)))
         windows = np.moveaxis(windows[(..., *(slice(None, None, gap) for gap in gaps))], 1, values.ndim - 1)
         places = windows.shape[: values.ndim - 1]
         return np.asarray(windows[np.unravel_index(self._chosen(int(np.prod(places))), places)])

@@ -186,7 +186,7 @@ class Search:
             if is_onnx
             else self._each_narrow(blocks, hardest)
         )
-        found = []
+        found: list[tuple[float, float]] = []
         for samples in trials:
             report_progress("Ranking layers", len(found), len(blocks))
             found.append(self._examiner.reference.rubric.distances(samples))

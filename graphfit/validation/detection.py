@@ -13,6 +13,8 @@ from graphfit.validation.tasks import Sample, Tallied
 #: that, and its box within BOX_SLACK of the box's size.
 THRESHOLD, SCORE_SLACK, BOX_SLACK = 0.25, 0.05, 0.1
 FEWEST_ANCHORS = 32
+#: A logit beyond this is as good as any other, though the background's may reach thousands.
+SURE = 10
 
 
 @dataclass
@@ -42,6 +44,12 @@ class Detector(Tallied):
         return float(2 * recall * precision / (recall + precision)) if recall + precision else 0.0
 
     def comparable(self, sample: Sample) -> Sample:
+        if self.are_logits:
+            want, got = (
+                side | {self.scores: side[self.scores].clip(-SURE, SURE)}
+                for side in (sample.want, sample.got)
+            )
+            return Sample(sample.feed, want, got)
         if not self.is_list or np.ndim(sample.got[self.boxes]) != 3:
             return sample
         want, got = (side | {self.boxes: np.sort(side[self.boxes], 1)} for side in (sample.want, sample.got))

@@ -51,21 +51,28 @@ class Rubric:
                 raise InputError("--min-score: the model's task is not known; name it with --task")
 
     def measure(self, samples: Sequence[Sample]) -> tuple[tuple[OutputError, ...], Score | None]:
-        raw, samples = samples, list(map(self.task.comparable, samples)) if self.task else samples
-        names = dict.fromkeys(name for sample in samples for name in sample.want)
-        errors = tuple(self._output(name, [each for each in samples if name in each.want]) for name in names)
-        is_comparable = errors and not any(error.mismatch for error in errors)
-        score = self.task.score(raw) if self.task and is_comparable else None
-        if self.task and score and score.samples >= ENOUGH_SAMPLES:
+        errors = self._outputs(samples)
+        is_sound = errors and not any(error.mismatch for error in errors)
+        score = self.task.score(samples) if self.task and is_sound else None
+        if self.task is None or score is None:
+            return errors, None
+        alike = list(map(self.task.comparable, samples))
+        if alike[0] is not samples[0]:
+            errors = self._outputs(alike)
+        if score.samples >= ENOUGH_SAMPLES:
             errors = tuple(
-                _with_overall(each, samples) if each.name in self.task.reads else each for each in errors
+                _with_overall(each, alike) if each.name in self.task.reads else each for each in errors
             )
         return errors, score
+
+    def _outputs(self, samples: Sequence[Sample]) -> tuple[OutputError, ...]:
+        names = dict.fromkeys(name for sample in samples for name in sample.want)
+        return tuple(self._output(name, [each for each in samples if name in each.want]) for name in names)
 
     def distances(self, samples: Sequence[Sample]) -> tuple[float, float]:
         """Two measures that grow smoothly with the errors: of what the task reads, and of all outputs."""
         alike = list(map(self.task.comparable, samples)) if self.task else samples
-        outputs = [self._output(name, alike) for name in samples[0].want]
+        outputs = self._outputs(alike)
         noise = sum(10 ** (-each.sqnr_db / 10) for output in outputs for each in output.parts or [output])
         is_comparable = not any(output.mismatch for output in outputs)
         return sum(map(self.task.distance, samples)) if self.task and is_comparable else 0.0, noise

@@ -105,7 +105,7 @@ def test_boxes_and_logits_in_two_outputs_are_a_detector():
     }
     got = want | {"z": np.where(np.arange(64) < 2, 3.0, want["z"].ravel() - 6).reshape(1, 64, 1)}
     errors, score = measured(ending_in("Relu", (1, 64, 16)), [want], [got])
-    assert min(each.cosine for each in errors) > 0.9999
+    assert min(each.cosine for each in errors) > 0.99
     assert score.value == pytest.approx(2 / 3)  # Half are recalled, and none is invented.
 
 
