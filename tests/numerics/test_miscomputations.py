@@ -39,6 +39,14 @@ CASES = {
         pool("kernel_shape=[7,7], pads=[3,3,3,3], count_include_pad=1"),
         pool("kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1"),
     ),
+    "large image": tuple(
+        case(f"float[1,4,{n},{n}] x", "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)")
+        for n in (24, 20)
+    ),
+    "dilated row": tuple(
+        case(f"float[1,4,{n}] x", "y = Conv<dilations=[2], pads=[2,2]>(x, taps)", 3, taps=normal(4, 4, 3))
+        for n in (8, 9)
+    ),
     "ceil mode": (
         pool("kernel_shape=[3,3], strides=[3,3], pads=[0,0,0,0], ceil_mode=1"),
         pool("kernel_shape=[2,2], strides=[2,2], ceil_mode=1"),

@@ -13,6 +13,7 @@ from graphfit.simulate.transposes import ALL_INPUTS, FIRST_INPUT
 
 # A coordinate that is this near to a tie may round either way in float32.
 TIE = 1e-6
+LARGEST_RESCALED_IMAGE = 400  # Pixels. Without counted padding, 20 x 20 was right and 24 x 24 wrong.
 VECTOR_WIDTH = 32
 LONGEST_LOOK = 32
 IMAGE_OPERATORS = frozenset(
@@ -69,6 +70,8 @@ def qnn_misplaces_windows(node: Node) -> bool:
     if not is_average or not any(s.is_padded for s in sweeps):
         return False
     if overhangs or (not pool.counts_padding and any(s.begin > s.kernel // 2 for s in sweeps)):
+        return True
+    if not pool.counts_padding and sweeps[0].size * sweeps[1].size > LARGEST_RESCALED_IMAGE:
         return True
     if pool.strides != [1, 1]:
         return False
