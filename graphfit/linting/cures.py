@@ -65,6 +65,7 @@ class _CureFinder:
         self._simulation, self._rules = simulation, rules
         self.costly: set[str] = set()  # The messages of the causes whose cure does not pay.
         self._refused = {each.node for each in simulation.cpu}
+        self._hopeless: set[Node] = set()  # No move takes these off the CPU, whatever the cause.
         self._is_dynamic = any(not tensor.is_static for tensor in simulation.model.graph.inputs)
 
     @cached_property
@@ -72,7 +73,7 @@ class _CureFinder:
         editor = Editor(self._simulation.model, Arithmetic.of([self._simulation.profile]))
         ledger = Ledger(editor, [self._simulation], counts_work=False)
         mover = Mover(editor, ledger, self._rules())
-        mover.minds_price = False
+        mover.minds_price, mover.is_hurried = False, True
         return mover
 
     @cached_property
@@ -130,8 +131,9 @@ class _CureFinder:
 
     def _cure_for(self, node: Node, refusal: Refusal) -> _Cure | None:
         mover, ledger = self._mover, self._mover.ledger
-        if node not in node.graph.members:
-            return None  # It is in a function's body.
+        if node in self._hopeless or node not in node.graph.members:  # Or it is in a function's body.
+            return None
+        self._hopeless.add(node)
         ledger.count_work(surroundings([node], LOOK_AHEAD))
         mover.allowance = MOST_NODES_BUILT
         penalty, journal = ledger.total.penalty, mover.editor.journal
@@ -145,6 +147,8 @@ class _CureFinder:
                 rule = self._rule_that_cured(refusal) if is_cured else None
                 added = Price(*map(sub, ledger.price, price)), ledger.stored_bytes - stored
                 journal.seek(start)
+                if is_cured:
+                    self._hopeless.discard(node)
                 if rule:
                     return _Cure(rule, *added)
         return None

@@ -54,6 +54,7 @@ class Mover:
         self.approximate = False
         self.barred: set[str] = set()  # Rules that are not to be tried.
         self.minds_price = True  # Whether a move must save as much time as it costs.
+        self.is_hurried = False  # Whether the first whole cure that pays will do.
         self.most_growth = math.inf  # The bytes that one move may add to the file.
         self.keeps_rounding = False  # Whether to change arithmetic only where that cures something.
         self.allowance = math.inf  # How many more nodes may be built, in all.
@@ -116,6 +117,7 @@ class Mover:
         journal, before, old_price = self.editor.journal, self.ledger.total, self.ledger.price
         start, old_bytes = journal.position, self.ledger.stored_bytes
         may_cure = depth > 0 and self._is_near_refusal(node) if is_first else self._is_worth_curing(node)
+        own = self.ledger.penalty(node)
         best: tuple[tuple[int, ...], list[JournalStep], list[Node]] | None = None
         for rule in self._rules_for(node):
             is_cure = rule.cures_only or rule.kind is not Kind.EXACT
@@ -139,6 +141,8 @@ class Mover:
                 order = (cost.penalty, *(price if is_relieved else (0, 0)), cost.work)
                 if best is None or order < best[0]:
                     best = order, steps, touched
+                if self.is_hurried and price <= old_price and own and cost.penalty <= before.penalty - own:
+                    break
         if best is None:
             return None
         journal.replay(best[1])

@@ -150,5 +150,5 @@ def _place(simulation: Simulation) -> Place:
         len(simulation.groups) or (NO_PARTITION if simulation.cpu else 1),
         len(simulation.cpu),
     )
-    unknown = sum(is_beyond_price(each.node) for each in simulation.cpu)
+    unknown = sum(is_beyond_price(each.node) or is_beyond_price(each.step) for each in simulation.cpu)
     return Place(rank, simulation.latency.total_ms, 2 * crossing_ms(simulation.profile.cost, 0), unknown)

@@ -42,6 +42,7 @@ class Verdict(NamedTuple):
     layouts: int = 0  # The part of the penalty that is for changes of layout between it and its neighbours.
     is_taken: bool = True  # Nothing is against the node itself, whatever the runtime adds beside it.
     runs: bool = False  # It is the first node of a step, and so stands for that step's time.
+    is_expanded: bool = False  # The runtime runs its definition, whose time the node does not tell.
 
 
 class Price(NamedTuple):
@@ -73,7 +74,7 @@ class LivePlan:
         """Each node on the CPU is charged a way out and a way back, whatever its neighbours do."""
         if verdict.penalty and (is_beyond_price(node) or any(r.effect != "cpu" for r in verdict.refusals)):
             return Price(verdict.penalty, 0)
-        if verdict.penalty >= FAILS or not (verdict.runs or verdict.penalty):
+        if verdict.penalty >= FAILS or verdict.is_expanded or not (verdict.runs or verdict.penalty):
             return Price(verdict.penalty, 0)
         cost, node = self.profile.cost, as_run(node)
         time = accelerator_ms if verdict.is_taken else cpu_ms
@@ -197,6 +198,8 @@ class LivePlan:
                 callers = [plan.callers[node] for node in listed if node in plan.callers]
                 for node in (*listed, *callers):
                     found[node] = self._with(found[node], refusals, step in plan.inserted)
+                    if step in plan.late:
+                        found[node] = found[node]._replace(is_expanded=True)
         return found
 
     def _with(self, verdict: Verdict, refusals: list[Refusal], is_added: bool) -> Verdict:
@@ -211,6 +214,7 @@ class LivePlan:
             verdict.layouts + more * is_layout,
             verdict.is_taken and is_added,
             verdict.runs,
+            verdict.is_expanded,
         )
 
 
