@@ -15,7 +15,7 @@ import torch
 
 Network = tuple[Any, Any]  # A module and an input for it.
 Maker = Callable[[], Network]
-TWO_DEEP = {"depths": (2, 2, 2, 2)}
+TWO_DEEP: dict[str, Any] = {"depths": (2, 2, 2, 2)}
 
 
 def image(size: int) -> Any:

@@ -67,7 +67,7 @@ def work_of(step: Node, macs: int | None) -> Work:
     fed = [tensor for tensor in step.inputs if tensor.name and not tensor.is_constant]
     # Weights are unpacked once, as the model is loaded.
     is_unpacking = not fed and step.op_type in UNPACKING
-    data = (fed or step.outputs or step.inputs or [None])[0]
+    data = next(iter(fed or step.outputs or step.inputs), None)
     if data is None or data.dtype is None or is_unpacking:
         return Work(macs or 0, is_fused=is_unpacking)
     written = sum(map(_elements, step.outputs))

@@ -24,4 +24,3 @@ generates(
 generates(
     "separate-attention", written("(float[N,M,M] x) => (y) { p = Softmax<axis=-1>(x) y = MatMul(p, x) }")
 )
-generates("repeat-shared-heads", written("(float[1,N,M,K] q, float[1,1,K,M] k) => (y) { y = MatMul(q, k) }"))

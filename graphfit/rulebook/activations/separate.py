@@ -1,6 +1,7 @@
 """Put a Relu, which changes no probability, between a Softmax and the product that reads it.
 
-A compiler that fuses attention, and fails on some forms of it, then builds the three layers apart.
+A compiler that fuses attention, and fails on some forms of it or repeats shared keys on the CPU, then
+builds the three layers apart.
 """
 
 from graphfit.graph import Node
