@@ -114,6 +114,10 @@ class Dialect(ABC):
         """The files beside the model that hold its weights."""
         return []
 
+    def packed_bytes(self, tensor: Tensor) -> int | None:
+        """What a stored tensor takes in the file, where that is less than its shape says."""
+        return None
+
     def has_side_effects(self, node: Node) -> bool:
         """Whether the node must stay even though nothing reads its outputs."""
         return False

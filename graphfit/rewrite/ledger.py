@@ -53,8 +53,8 @@ class Ledger:
         """Those of the nodes that are not counted yet."""
         for node in nodes:
             if node not in self._work:
-                stored = {tensor: _stored_bytes(tensor) for tensor in node.inputs if tensor.is_stored}
-                self._enter_work({node: _work(node), **stored})
+                self._enter_work({t: _stored_bytes(t) for t in node.inputs if t.is_stored})
+                self._enter_work({node: _work(node)})
 
     def adopt(self, outlines: Sequence[Outline]) -> None:
         """Take the verdicts of whole plans: an edit can change one further off than a window reaches."""
@@ -166,7 +166,7 @@ def _bytes(tensor: Tensor) -> int:
 
 
 def _stored_bytes(tensor: Tensor) -> int:
-    return _bytes(tensor) if is_used(tensor) else 0
+    return (tensor.graph.dialect.packed_bytes(tensor) or _bytes(tensor)) if is_used(tensor) else 0
 
 
 def _work(node: Node) -> int:

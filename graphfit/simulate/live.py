@@ -58,6 +58,7 @@ class LivePlan:
     def __init__(self, outline: Outline) -> None:
         self.profile, self._model = outline.profile, outline.model
         self._support = outline.plan.support
+        self._prices: dict[tuple[Node, int], tuple[Price, Verdict]] = {}
         self._halos: dict[Node, int] = {}  # For a node, the halo that has been seen to give its verdict.
         self._chooser = Chooser(self.profile, self._support)
         self.verdicts = self.read(outline)
@@ -71,6 +72,12 @@ class LivePlan:
         return self.verdicts.get(node, GONE)
 
     def price(self, node: Node, verdict: Verdict) -> Price:
+        """It is remembered, so that a node gives back what it was charged though its shapes get known."""
+        if (key := (node, id(verdict))) not in self._prices:
+            self._prices[key] = self._price(node, verdict), verdict  # Held, so that its id stays its own.
+        return self._prices[key][0]
+
+    def _price(self, node: Node, verdict: Verdict) -> Price:
         """Each node on the CPU is charged a way out and a way back, whatever its neighbours do."""
         if verdict.penalty and (is_beyond_price(node) or any(r.effect != "cpu" for r in verdict.refusals)):
             return Price(verdict.penalty, 0)

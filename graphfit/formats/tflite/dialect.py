@@ -12,7 +12,7 @@ from graphfit.formats.tflite.evaluate import ACTIVATION_RANGES, can_evaluate, ev
 from graphfit.formats.tflite.operators import CUSTOM, INPUT_ALIASES, INPUT_NAMES, MOVERS, data_index
 from graphfit.formats.tflite.schema import BUILTIN_CODES, blank
 from graphfit.formats.tflite.shapes import output_shapes
-from graphfit.formats.tflite.source import is_variable
+from graphfit.formats.tflite.source import is_sparse, is_variable
 from graphfit.formats.tflite.versions import version_of
 from graphfit.formats.tflite.views import TfliteViews
 from graphfit.formats.tflite.weights import dtype_of
@@ -149,6 +149,9 @@ class TfliteDialect(Dialect):
             operators.to_options(table, attrs)
         node.version = version_of(node)
         return node
+
+    def packed_bytes(self, tensor: Tensor) -> int | None:
+        return len(tensor.source.data or b"") if is_sparse(tensor) else None
 
     def macs(self, node: Node) -> int:
         op = node.op.removeprefix(CUSTOM)
