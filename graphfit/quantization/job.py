@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from graphfit.formats import load
 from graphfit.graph import Model
+from graphfit.graph.survey import is_quantized
 from graphfit.preprocessing.arrays import Feed
 from graphfit.profiles import Profile
 from graphfit.progress import report_progress
@@ -14,6 +15,7 @@ from graphfit.quantization.examiner import Examiner
 from graphfit.quantization.preparation import Preparation, Rewriter, check_names
 from graphfit.quantization.quantizers import Quantizer
 from graphfit.quantization.recipe import Recipe
+from graphfit.quantization.scheme import FLOAT
 from graphfit.quantization.search import Candidate, Search
 from graphfit.simulate import simulate
 from graphfit.validation import Comparison
@@ -54,13 +56,18 @@ class Job:
             )
             prepared.run(recipe.preparations, self.rewrite)
             check_names(prepared.model, [*recipe.raised, *recipe.in_float], "--recipe")
-            outcome = self._attempt(prepared, recipe if replays else None, searches)
-            if not outcome.fails_only_held_back or len(self.held_back) < 2:
+            may_retry = first == 1 and len(self.held_back) > 1
+            outcome = self._attempt(prepared, recipe if replays else None, searches, may_retry)
+            if not (may_retry and outcome.fails_only_held_back):
                 break
         if first > 1:
             outcome.warnings.append(
                 "only the samples held back failed, so they were calibrated on and others were held back; "
                 "the data's range is wide for its size, and more samples would be safer"
+            )
+        if not is_quantized(outcome.candidate.model):
+            outcome.warnings.append(
+                "no layer could be quantised within the gate, so the model is still a float one"
             )
         outcome.applied = dict(prepared.done + Counter(outcome.applied))
         outcome.narrow_mac_share = self._narrow_share(prepared.model, outcome.candidate)
@@ -74,7 +81,9 @@ class Job:
         self.seen = [index for index in usable if index not in self.held_back]
         return [feeds[index].values for index in self.seen]
 
-    def _attempt(self, prepared: Preparation, recipe: Recipe | None, searches: bool) -> Outcome:
+    def _attempt(
+        self, prepared: Preparation, recipe: Recipe | None, searches: bool, may_retry: bool
+    ) -> Outcome:
         feeds = [prepared.as_calibrated(feed) for feed in prepared.feeds]
         report_progress(f"Calibrating on {len(feeds)} samples")
         self.quantizer.calibrate(prepared.model, feeds)
@@ -88,7 +97,12 @@ class Job:
         narrow = search.plainest(prepared.in_float())
         chosen = search.best(dict(zip(self.seen, feeds, strict=True))) if searches else narrow
         outcome = self._judged(chosen)
-        if outcome.failures and searches and search.widest is not chosen:
+        # All in float would pass, and be no integer model: it comes after everything else.
+        is_float = self.quantizer.scheme.wide == FLOAT
+        for safer in search.passing[1:] if is_float else ():
+            outcome = self._judged(safer) if outcome.failures else outcome
+        waits = is_float and may_retry and outcome.fails_only_held_back
+        if outcome.failures and searches and not waits and search.widest is not chosen:
             outcome = self._judged(search.widest)
         return replace(outcome, unraised_ms=narrow.simulation.latency.total_ms)
 

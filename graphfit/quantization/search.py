@@ -86,6 +86,8 @@ class Search:
         self._in_float: frozenset[str] = frozenset()
         self._barred: set[str] = set()
         self._refines = False
+        #: Those of the bisection that passed, the one with the fewest raised first.
+        self.passing: list[Candidate] = []
         self.narrow: Candidate | None = None
 
     def make(self, raised: Collection[str], in_float: Collection[str], refines: bool = False) -> Candidate:
@@ -149,6 +151,7 @@ class Search:
             candidate = self._raising({node.name for node in nodes(middle)})
             if candidate.fits_as_well_as(narrow) and self._has_room(candidate):
                 passing, best = middle, candidate
+                self.passing.insert(0, candidate)
             else:
                 failing = middle
                 path_of(candidate.model).unlink()
