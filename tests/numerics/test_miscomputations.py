@@ -47,6 +47,7 @@ CASES = {
         case(f"float[1,4,{n}] x", "y = Conv<dilations=[2], pads=[2,2]>(x, taps)", 3, taps=normal(4, 4, 3))
         for n in (8, 9)
     ),
+    "negative softmax": tuple(case(IMAGE, "s = Mul(x, k) y = Softmax(s)", k=k) for k in (-2.0, 2.0)),
     "ceil mode": (
         pool("kernel_shape=[3,3], strides=[3,3], pads=[0,0,0,0], ceil_mode=1"),
         pool("kernel_shape=[2,2], strides=[2,2], ceil_mode=1"),
@@ -121,3 +122,11 @@ def test_a_fused_norm_holds_large_values_there_and_in_the_forecast(cpu, htp):
     original, feed = rms_norm("Mul(n, gains)"), {"x": normal(1, 4, 8, 8, scale=600)}
     outputs = htp.run(original.SerializeToString(), [feed]).trials[0].outputs
     assert min(closeness_db(expected(original, feed), outputs), decibels(cpu, original, original, feed)) > 50
+
+
+def test_a_scaled_softmax_along_an_inner_axis_is_made_to_compile(htp):
+    original, feed = case(IMAGE, "s = Mul(x, k) y = Softmax<axis=2>(s)", k=3.0), {"x": normal(1, 4, 8, 8)}
+    result = graphfit.fix(original, "qnn-htp", config=False)
+    assert not result.before.loads and result.ok
+    outputs = htp.run(result.model.SerializeToString(), [feed]).trials[0].outputs
+    assert closeness_db(expected(original, feed), outputs) > 50

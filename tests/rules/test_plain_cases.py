@@ -28,6 +28,7 @@ CONSTANTS = {
 }
 # A rule, and the operators that it must remove; then its graph's inputs, and nodes that end in y.
 ROWS = """
+divide-before-softmax Mul; float[N,M] x; s = Mul([[x, half|two, x]]) y = Softmax<axis=0>(s)
 constant-factor-last; float[N,M] x; p = Mul(x, x) y = Mul([[row|half]], p)
 add-to-sub Add; float[N,M] x; s = Add([[x, row|half, x]]) y = Mul(s, two)
 cast-from-bool-as-where Cast; bool[N,M] x; y = Cast<to=[[1|10]]>(x)

@@ -102,6 +102,16 @@ def constant_factor_last(node: Node, build: Builder) -> Proposal:
     return build.op("Mul", second, first) if is_weighted else None
 
 
+@rule("divide-before-softmax", root="Mul", cures_only=True)
+def divide_before_softmax(node: Node, build: Builder) -> Proposal:
+    """Divide by the reciprocal of the one number that scales a Softmax, so that the two stay apart."""
+    data, scale = sorted(node.inputs, key=lambda tensor: tensor.is_constant)
+    reader, factor = node.output.only_consumer, scale.scalar()
+    if reader is None or reader.op != "Softmax" or not factor or scale.size != 1:
+        return None
+    return (Term(build, data) / np.full(scale.dims, 1 / factor)).tensor
+
+
 @rule("decompose-pow", root="Pow", formats=BOTH_FORMATS, cures_only=True)
 def decompose_pow(node: Node, build: Builder) -> Proposal:
     """Write a constant power with Mul, Sqrt and Div.

@@ -89,14 +89,14 @@ def qnn_spoils_last_axis(node: Node) -> bool:
     data, padding = node.inputs[0], padding_of(node)
     if not data.is_float or data.rank < 2:
         return False
-    *_, outer, inner = [0, *range(2, data.rank), 1] if _is_channels_last(data) else range(data.rank)
+    *_, outer, inner = [0, *range(2, data.rank), 1] if is_channels_last(data) else range(data.rank)
     if padding.mode == "edge":
         return padding.begins[inner] > 0 or padding.ends[inner] > 0
     only_at_ends = padding.begins[inner] == 0 < min(padding.ends[inner], padding.ends[outer])
     return padding.mode == "constant" and only_at_ends and data.dim(inner) % VECTOR_WIDTH != 0
 
 
-def _is_channels_last(tensor: Tensor) -> bool:
+def is_channels_last(tensor: Tensor) -> bool:
     """Whether it comes from an image operator, by steps through which the runtime carries that layout."""
     reached = [tensor]
     for each in reached:

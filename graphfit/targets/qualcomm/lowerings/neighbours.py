@@ -10,6 +10,7 @@ from graphfit.graph import Node
 from graphfit.numerics.half import FLOAT16_MAX
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering
+from graphfit.targets.qualcomm.facts import is_channels_last
 
 SIXTH = float(np.float32(1 / 6))
 EPSILON = float(np.finfo(np.float32).eps)
@@ -78,6 +79,27 @@ def flag_scaled_shift(shift: Node, context: Context) -> Lowered | None:
     )
     wrong = Refusal("runtime", context.profile.name, shift.op, "wrong", note=note)
     return Lowered([shift], [like(shift)], miscomputation=wrong)
+
+
+@lowering("qnn-scaled-softmax", roots=["Mul"])
+def flag_scaled_softmax(product: Node, context: Context) -> Lowered | None:
+    """The provider makes one factor the Softmax's own. It must be positive, and the axis last."""
+    softmax, (data, scale) = product.output.only_consumer, sorted(product.inputs, key=lambda t: t.is_constant)
+    if softmax is None or softmax.op != "Softmax" or not scale.is_constant or scale.size != 1:
+        return None
+    if context.support.refusals(context.seen(softmax)):
+        return None
+    name, last = context.profile.name, 1 if is_channels_last(data) else data.rank - 1
+    is_transposed = context.seen(softmax) is not softmax
+    if is_transposed or softmax.attrs["axis"] % data.rank != last:
+        note = f"{name} fails to compile a Mul by one number ahead of a Softmax along an inner axis"
+        return Lowered([product], [like(product)], refusals=[context.refusal(product, note, fails=True)])
+    if scale.scalar() >= 0:
+        return None
+    note = f"{name} computes a Softmax wrongly after a Mul by a negative number (seen on the HTP emulator)"
+    return Lowered(
+        [product], [like(product)], miscomputation=Refusal("runtime", name, "Mul", "wrong", note=note)
+    )
 
 
 @lowering("qnn-if", roots=["If"])
