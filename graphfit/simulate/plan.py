@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from graphfit.graph import Graph, Model, Node, Tensor, Unknown
 from graphfit.graph.order import in_dependency_order
+from graphfit.graph.quantized import DEQUANTIZE
 from graphfit.profiles import Profile, Refusal, Support
 from graphfit.simulate.expansion import forget_computed_shapes
 from graphfit.simulate.folding import folds
@@ -176,7 +177,10 @@ class Plan:
                 self.late[step] = late
 
     def _falls_back(self, step: Node) -> bool:
-        return any(refusal.effect == "cpu" for refusal in self.support.refusals(step))
+        # Between QDQ nodes it only looks like a float operator, until it is grouped with them.
+        is_grouped = any(tensor.made_by(*DEQUANTIZE) for tensor in step.inputs[:1])
+        refusals = self.support.refusals(step)
+        return any(each.effect == "cpu" and not (is_grouped and each.is_of_floats) for each in refusals)
 
     def _inline(
         self, node: Node, body: Graph, inputs: list[Tensor], graph: Graph, owner: Node | None, late: int

@@ -66,3 +66,10 @@ def test_a_search_that_finds_nothing_says_so():
 
 def test_every_target_means_each_family_once():
     assert "qcs6490" not in {result.target for result in graphfit.lint(SUM, "all").results}
+
+
+def test_a_quantised_operator_is_not_expanded_as_a_float_one():
+    text = "(uint8[1,4,8,8] x) => (uint8[1,4,8,8] y) { a = DequantizeLinear(x, s, z)  b = HardSwish(a)  %s }"
+    model = parse(text % "y = QuantizeLinear(b, s, z)", {"s": np.float32(0.1), "z": np.uint8(128)}, 21)
+    result = graphfit.lint(model, "qcs6490").results[0]
+    assert (result.partitions, result.cpu) == (1, ())
