@@ -159,7 +159,8 @@ class TargetCheck:
         if not found or (min if self.has_data else max)(found) >= RIGHT_DB:
             return None
         cause = next((each for each in hazards if self.has_data or each.kind != "underflow"), None)
-        if cause is None and (not self.has_data or ranks_values(score.model)):
+        is_chaotic = ranks_values(score.model) or is_quantized(self._verifier.original)
+        if cause is None and (is_chaotic or not self.has_data):
             return None
         inputs = "the data" if self.has_data else "made-up inputs (give --data to judge on real ones)"
         why = cause or "it needs more digits than float16 has"
@@ -170,6 +171,8 @@ class TargetCheck:
         assert self.latest is not None
         if self.latest.over(self.usual) >= RIGHT_DB:
             return None
+        if is_quantized(self._verifier.original):
+            return "in float16 its quantisers pick other steps; `validate --data` shows if that matters"
         if ranks_values(self.latest.model):
             return "in float16 near ties are ranked differently; `validate --data` shows if that matters"
         return "in float16 the outputs are far off on some made-up inputs; give --data to judge on real ones"
