@@ -92,9 +92,8 @@ def _sizes(
     sized |= shapes
     for name, (axis, size) in lengths.items():
         if name is not None:
-            sized[name] = with_size(
-                [known or batch for known in inputs[name].shape or ()], axis % inputs[name].rank, size
-            )
+            declared = [known or batch for known in inputs[name].shape or ()]
+            sized[name] = tuple(with_size(declared, axis % len(declared), size))
     # An export may leave even the size of a head open, which its attention then tells.
     graph = load(source, sized, given.name).graph
     found = {tensor.name: tensor.shape for tensor in (*graph.inputs, *graph.outputs)}
