@@ -14,7 +14,7 @@ from graphfit.profiles import Profile, Refusal, Support
 from graphfit.profiles.support import Check
 from graphfit.simulate.window import is_wide
 
-SETTING_ELEMENTS = 16
+SETTING_ELEMENTS, FLOAT_SETTING_ELEMENTS = 16, 5  # More floats than that are weights, and differ by layer.
 
 
 class RememberingSupport(Support):
@@ -91,7 +91,8 @@ def _run_bare(checks: Sequence[Check], node: Node) -> list[Refusal | Check]:
 
 def _setting(tensor: Tensor) -> bytes | None:
     value = tensor.value
-    is_small = value is not None and value.size <= SETTING_ELEMENTS and not value.dtype.hasobject
+    most = FLOAT_SETTING_ELEMENTS if value is not None and value.dtype.kind == "f" else SETTING_ELEMENTS
+    is_small = value is not None and value.size <= most and not value.dtype.hasobject
     return value.tobytes() if value is not None and is_small else None
 
 
