@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
@@ -160,7 +160,7 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
         quantizer = QDQQuantizer(*first, *rest, extra)
     else:
         quantizer = ONNXQuantizer(*first, QuantizationMode.QLinearOps, True, *rest, extra)
-    quantizer.quantize_model()
+    _unshare_conversions(quantizer.quantize_model().graph, set(job["exclude"]))
     quantizer.model.save_model_to_file(job["output"], False)
 
 
@@ -204,6 +204,19 @@ def _refine(
     peak = max(map(abs, ranges[output]))
     ranges[coarse], ranges[fine] = ranges[output], [-peak / 4, peak / 4]
     return [second.name, total.name]
+
+
+def _unshare_conversions(graph: Any, in_float: Container[str]) -> None:
+    """Give a float node its own DequantizeLinear. A compiler may take all readers of one for one kind."""
+    uses = Counter(name for node in graph.node for name in node.input)
+    shared = {n.output[0]: n for n in graph.node if n.op_type == "DequantizeLinear" and uses[n.output[0]] > 1}
+    for node in [each for each in graph.node if each.name in in_float]:
+        for at, name in enumerate(node.input):
+            if name in shared and uses[name] > 1:
+                uses[name] -= 1
+                own = graph.node.add()
+                own.CopyFrom(shared[name])
+                own.name = own.output[0] = node.input[at] = f"{name}_{uses[name]}"
 
 
 def _unshare_constants(graph: Any) -> None:

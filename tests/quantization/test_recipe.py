@@ -256,3 +256,15 @@ def test_an_operator_with_no_integer_form_is_written_out(tmp_path):
     result = graphfit.quantize(model, "sm8635", PICTURES[:8], tmp_path / "q.onnx")
     assert (result.passed, result.partitions) == (True, 1)
     assert "Selu" not in {node.op for node in load(tmp_path / "q.onnx").walk()}
+
+
+def test_rockchip_gets_no_conversion_that_integer_and_float_layers_share(tmp_path):
+    model = parse(
+        "(float[1,3,8,8] x) => (float[1,4,8,8] y) { a = Conv(x, w)  b = Conv(a, v)  [sum] y = Add(b, a) }",
+        {"w": normal(4, 3, 1, 1), "v": normal(4, 4, 1, 1)},
+    )
+    assert graphfit.quantize(model, "rk3588", PICTURES[:4], tmp_path / "q.onnx", exclude=["sum"]).loads
+    shared = onnx.load(tmp_path / "q.onnx")
+    (total,) = (node for node in shared.graph.node if node.name == "sum")
+    total.input[1] = total.input[1].removesuffix("_1")
+    assert not graphfit.lint(shared, "rk3588").results[0].loads

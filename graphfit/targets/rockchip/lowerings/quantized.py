@@ -9,6 +9,7 @@ import numpy as np
 
 from graphfit.graph import Array, Graph, Node, Tensor, Unknown
 from graphfit.graph.quantized import DEQUANTIZE, QUANTIZE, along_axis, parameters
+from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import Context, Lowered, like, lowering, whole_graph
 from graphfit.simulate.lowerings.qdq import quantization_of
 from graphfit.simulate.plan import Plan
@@ -22,6 +23,20 @@ def note_scales(plan: Plan, graph: Graph) -> None:
         if step.op in QUANTIZE and not step.output.is_output:
             with suppress(Unknown):
                 step.inputs[0].quantization = quantization_of(step)
+    for step in graph.nodes:
+        if step.op in DEQUANTIZE and _feeds_both_kinds(step.output):
+            note = f"{plan.profile.name} fails where one DequantizeLinear feeds an int8 Conv and a float Add"
+            plan.verdicts[step] = [Refusal("runtime", plan.profile.name, step.op, "fail", note=note)]
+
+
+def _feeds_both_kinds(tensor: Tensor) -> bool:
+    def is_float(node: Node) -> bool:
+        clamp = node.output.only_consumer
+        return not (clamp if clamp and clamp.op in ("Relu", "Clip") else node).output.quantization
+
+    readers = tensor.consumers
+    has_int8_conv = any(node.op == "Conv" and node.inputs[1].made_by(*DEQUANTIZE) for node in readers)
+    return has_int8_conv and any(node.op == "Add" and is_float(node) for node in readers)
 
 
 @lowering("rknn-qdq", roots=DEQUANTIZE)
