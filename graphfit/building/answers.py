@@ -10,6 +10,8 @@ from graphfit.validation.parts import parts_of
 
 #: A board rounds otherwise than its emulator, so it gets this many times the error that was measured.
 MARGIN = 4
+#: But no more than this share of the peak beyond it, or an integer model's check could hardly fail.
+WIDEST_MARGIN = 0.1
 #: As shares of a part's peak: the least that is allowed, and what is where nothing could be measured.
 LEAST_ERROR, UNMEASURED_ERROR = 0.01, 0.05
 LEAST_STEPS = 2
@@ -45,12 +47,11 @@ def _allowance(tensor: Tensor, want: Array, got: Array | None) -> tuple[Array, f
         changed = 0.0 if got is None or not want.size else float(np.mean(got != want))
         return np.array(0), min(0.5, max(CHANGED_INDICES, MARGIN * changed))
     real = np.asarray(dequantized(want, tensor.quantization), np.float64)
-    share = UNMEASURED_ERROR if got is None else LEAST_ERROR
-    tolerance = share * _peaks(real, tensor)
+    peaks = _peaks(real, tensor)
+    tolerance = (UNMEASURED_ERROR if got is None else LEAST_ERROR) * peaks
     if got is not None:
-        tolerance = np.maximum(
-            tolerance, MARGIN * _peaks(real - dequantized(got, tensor.quantization), tensor)
-        )
+        error = _peaks(real - dequantized(got, tensor.quantization), tensor)
+        tolerance = np.maximum(tolerance, np.minimum(MARGIN * error, error + WIDEST_MARGIN * peaks))
     step = tensor.quantization.scales[0] if tensor.quantization else 0
     return np.maximum(tolerance, max(LEAST_STEPS * step * 1.01, NEGLIGIBLE)).astype(np.float32), 0.0
 

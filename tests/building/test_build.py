@@ -12,9 +12,11 @@ import onnx
 import pytest
 
 import graphfit
+from graphfit.building.answers import stored_answers
 from graphfit.building.assembly import assemble
 from graphfit.building.packagers import PACKAGERS
 from graphfit.building.script.pictures import fitted
+from graphfit.formats import load
 from graphfit.formats.tflite.builder import ModelBuilder
 from graphfit.preprocessing.contract import Contract
 from graphfit.preprocessing.fitting import fit
@@ -86,6 +88,15 @@ def test_large_boxes_do_not_hide_wrong_scores_from_the_check(tmp_path):
     (folder / "model.tflite").write_bytes(detector(0.5))
     (folder / "manifest.json").write_text(json.dumps({**manifest, "files": {}}))
     assert run_script(folder, "--check").returncode == 1
+
+
+def test_a_large_measured_error_does_not_let_anything_pass():
+    outputs = load(convolutions().SerializeToString()).graph.outputs
+    want = np.ones((1, 3, 8, 8), np.float32)
+    tolerances = [
+        stored_answers("y", outputs, [want], [want + error])["y0_tolerance"] for error in (0.01, 0.2)
+    ]
+    assert tolerances == pytest.approx([0.04, 0.3], rel=1e-3)
 
 
 def test_a_qnn_bundle_is_a_context_that_runs_only_on_the_htp(tmp_path):
