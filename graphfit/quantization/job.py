@@ -99,8 +99,9 @@ class Job:
         outcome = self._judged(chosen)
         # All in float would pass, and be no integer model: it comes after everything else.
         is_float = self.quantizer.scheme.wide == FLOAT
-        for safer in search.passing[1:] if is_float else ():
-            outcome = self._judged(safer) if outcome.failures else outcome
+        for safer in search.safer() if is_float and outcome.failures else ():
+            if not (outcome := self._judged(safer)).failures:
+                break
         waits = is_float and may_retry and outcome.fails_only_held_back
         if outcome.failures and searches and not waits and search.widest is not chosen:
             outcome = self._judged(search.widest)

@@ -86,8 +86,8 @@ class Search:
         self._in_float: frozenset[str] = frozenset()
         self._barred: set[str] = set()
         self._refines = False
-        #: Those of the bisection that passed, the one with the fewest raised first.
-        self.passing: list[Candidate] = []
+        self._spared: list[Block] = []  # Those that the best candidate leaves in 8 bits, the worst first.
+        self._chosen: frozenset[str] = frozenset()
         self.narrow: Candidate | None = None
 
     def make(self, raised: Collection[str], in_float: Collection[str], refines: bool = False) -> Candidate:
@@ -151,11 +151,20 @@ class Search:
             candidate = self._raising({node.name for node in nodes(middle)})
             if candidate.fits_as_well_as(narrow) and self._has_room(candidate):
                 passing, best = middle, candidate
-                self.passing.insert(0, candidate)
             else:
                 failing = middle
                 path_of(candidate.model).unlink()
+        self._spared, self._chosen = ranked[passing:], best.raised
         return best
+
+    def safer(self) -> Iterator[Candidate]:
+        """After `best`: candidates that each leave half as many blocks in 8 bits as the one before."""
+        left = len(self._spared)
+        while left := left // 2:
+            more = {node.name for block in self._spared[:-left] for node in block.to_raise}
+            candidate = self._raising(self._chosen | more)
+            if self.narrow and candidate.fits_as_well_as(self.narrow):
+                yield candidate
 
     def _refine_weights(self) -> None:
         """Wide activations are not enough. From here on a raised layer gets wide weights, if that helps."""
