@@ -1,6 +1,6 @@
 """How often the simulator gives the real toolchain's answer: python -m benchmarks.agreement --help
 
-Prints one Markdown row for each target and set of models. docs/accuracy.md explains the columns.
+Prints one Markdown row for each target and set of models. benchmarks/README.md explains the columns.
 """
 
 from __future__ import annotations

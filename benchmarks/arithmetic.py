@@ -1,7 +1,7 @@
 """Errors on a vendor's emulator, before and after `fix`: python -m benchmarks.arithmetic --help
 
 It also says how well the CPU's imitation of the target foretells the emulator, and shrinks each difference
-that nothing foretold to the few nodes that show it. docs/results.md explains the tables.
+that nothing foretold to the few nodes that show it. benchmarks/README.md explains the tables.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """What `fix` achieves, judged by the real toolchains: python -m benchmarks.fixes --help
 
-Prints Markdown tables for each target. docs/results.md explains them.
+Prints Markdown tables for each target. benchmarks/README.md explains them.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a vendor's package is written with. See docs/own-device.md."""
+"""What a vendor's package is written with. See docs/guides/own-device.md."""
 
 from graphfit.profiles.facts import fact
 from graphfit.runtimes.adapters import Adapter, add_adapters

@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from typing import Any
@@ -16,6 +16,9 @@ from graphfit.profiles.facts.tensors import PROPERTIES
 from graphfit.rewrite.catalogue import all_rules
 from graphfit.rewrite.rule import Kind, Rule
 from graphfit.rewrite.steps_before import FREEZE_SHAPES, MANUALS
+from graphfit.simulate.checks import CHECKS
+from graphfit.simulate.lowerings import LOWERINGS
+from graphfit.simulate.policies import POLICIES
 
 SCHEMA = 1
 BOTH_FORMATS = ("onnx", "tflite")
@@ -82,10 +85,18 @@ def finding_pages() -> list[FindingPage]:
 
 
 def fact_meanings() -> dict[str, dict[str, str]]:
-    """What a profile's limits can be about: each fact's description, under the heading of its kind."""
+    """What a profile can name: the description of each fact, lowering, policy and check, by kind."""
     groups = {"Properties of a tensor": {name: f"{each.meaning}." for name, each in PROPERTIES.items()}}
     for name, function in sorted(computed_facts().items()):
         vendor = function.__module__.partition(".targets.")[2].partition(".")[0]
         heading = f"Facts of a node, for {vendor.capitalize()}" if vendor else "Facts of a node"
         groups.setdefault(heading, {})[name] = " ".join((function.__doc__ or "").split())
+    parts: dict[str, Mapping[str, object]] = {
+        "Lowerings": LOWERINGS.entries(),
+        "Partition policies": POLICIES.entries(),
+        "Checks of a partition": CHECKS.entries(),
+    }
+    for heading, entries in parts.items():
+        functions = {name: getattr(entry, "function", entry) for name, entry in sorted(entries.items())}
+        groups[heading] = {name: Page(name, each.__doc__ or "").summary for name, each in functions.items()}
     return groups

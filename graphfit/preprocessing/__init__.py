@@ -1,1 +1,1 @@
-"""What a model's image input expects, and how camera frames become it. See docs/preprocessing.md."""
+"""What a model's image input expects, and how camera frames become it. See docs/data.md."""

@@ -1,4 +1,4 @@
-"""The configuration format. docs/configuration.md is its manual."""
+"""The configuration format. docs/guides/ci.md is its manual."""
 
 from typing import Annotated, Any
 

@@ -1,1 +1,1 @@
-"""Quantise a model as its target wants, and judge the scheme of one that is. See docs/quantization.md."""
+"""Quantise a model as its target wants, and judge the scheme of one that is."""

@@ -42,9 +42,9 @@ def generated_files(
 
 def _facts_page(groups: Mapping[str, Mapping[str, str]]) -> str:
     lines = [
-        "# Facts",
+        "# Facts, lowerings and policies",
         "",
-        "What a [profile's](../docs/profiles.md) limits can name, besides a node's settings.",
+        "What a [profile](../docs/profiles.md) can name, besides a node's settings.",
     ]
     for heading, meanings in groups.items():
         lines += ["", f"## {heading}", "", "| name | meaning |", "| --- | --- |"]

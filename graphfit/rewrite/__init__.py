@@ -1,4 +1,4 @@
-"""What a rule is written with. See docs/writing-rules.md."""
+"""What a rule is written with. See docs/python.md."""
 
 from graphfit.rewrite.builder import Builder
 from graphfit.rewrite.rule import Kind, Proposal, Replace, Skip, rule

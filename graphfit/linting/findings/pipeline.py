@@ -170,7 +170,7 @@ def normalized_twice(simulation: Simulation) -> Detected:
 def unreadable_contract(simulation: Simulation) -> Detected:
     """The metadata that describes the image input cannot be read, so the pipeline was not checked.
 
-    The message names the file and the entry. docs/preprocessing.md lists the entries that are read.
+    The message names the file and the entry. docs/data.md lists the entries that are read.
     """
     if isinstance(error := _look_up(simulation), InputError):
         yield str(error), ()

@@ -44,6 +44,7 @@ NEED_STORED = ("TRANSPOSE_CONV",)
 
 @lowering("dynamic-tensors", roots=list(SIZED_BY))
 def dynamic_tensors(node: Node, context: Context) -> Lowered | None:
+    """A size known only at run time stops the load. Short SHAPE chains are worked out, but not with PACK."""
     settings = {name: node.input(name) for name in SIZED_BY[node.op]}
     computed = {name: tensor for name, tensor in settings.items() if tensor and not tensor.is_stored}
     if not computed:

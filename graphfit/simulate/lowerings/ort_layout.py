@@ -16,6 +16,7 @@ MOST_SWEEPS = 4
 
 @whole_graph("ort-push-transposes")
 def push_transposes(plan: Plan, graph: Graph) -> None:
+    """Transposes move through other nodes where that removes some."""
     if any(step.op == "Transpose" for step in graph.members):
         mover = Mover(plan, graph)
         for _ in range(MOST_SWEEPS):

@@ -43,6 +43,7 @@ def find_gelu(erf: Node) -> tuple[Tensor, list[Node]] | None:
 
 @lowering("ort-gelu", roots=["Erf"])
 def fuse_gelu(erf: Node, context: Context) -> Lowered | None:
+    """A spelled-out GELU is fused, from opset 20."""
     found = find_gelu(erf) if erf.graph.dialect.opset >= 20 else None
     if found is None:
         return None
@@ -75,6 +76,7 @@ def find_layer_norm(mean: Node) -> tuple[list[Tensor], list[Node], int] | None:
 
 @lowering("ort-layer-norm", roots=["ReduceMean"])
 def fuse_layer_norm(mean: Node, context: Context) -> Lowered | None:
+    """A spelled-out layer norm is fused, from opset 17."""
     return as_layer_norm(mean) if mean.graph.dialect.opset >= 17 else None
 
 
@@ -89,6 +91,7 @@ def as_layer_norm(mean: Node) -> Lowered | None:
 
 @lowering("ort-relu-clip", roots=["Clip"])
 def fuse_relu_into_clip(clip: Node, context: Context) -> Lowered | None:
+    """A Relu before a Clip becomes its lower bound."""
     relu, low = clip.inputs[0].made_by("Relu"), clip.input("min")
     if relu is None or relu.output.only_consumer is not clip or (low and not low.is_constant):
         return None
@@ -97,6 +100,7 @@ def fuse_relu_into_clip(clip: Node, context: Context) -> Lowered | None:
 
 @lowering("ort-not-where", roots=["Where"])
 def fold_not_into_where(where: Node, context: Context) -> Lowered | None:
+    """A Not before a Where swaps its branches instead."""
     condition, chosen, otherwise = where.inputs
     negation = condition.made_by("Not")
     if negation is None or condition.only_consumer is not where:
@@ -106,6 +110,7 @@ def fold_not_into_where(where: Node, context: Context) -> Lowered | None:
 
 @lowering("ort-div-mul", roots=["Div"])
 def fuse_reciprocal_into_division(divide: Node, context: Context) -> Lowered | None:
+    """1 / x * y becomes y / x."""
     product = next_node(divide, "Mul")
     if product is None or not holds(divide.inputs[0], 1) or product.inputs[0] is product.inputs[1]:
         return None

@@ -54,6 +54,7 @@ IS_NO_OP: dict[str, Callable[[Node], bool]] = {
 
 @lowering("ort-no-ops", roots=[*IS_NO_OP, "Add", "Sub", "Mul", "Div"])
 def remove_no_op(node: Node, context: Context) -> Lowered | None:
+    """Identity, Dropout, x + 0 and the like are removed."""
     source = (
         _neutral(node) if node.op not in IS_NO_OP else node.inputs[0] if IS_NO_OP[node.op](node) else None
     )
@@ -66,6 +67,7 @@ def remove_no_op(node: Node, context: Context) -> Lowered | None:
 
 @lowering("ort-repeats")
 def remove_repeat(node: Node, context: Context) -> Lowered | None:
+    """A node that repeats another is removed."""
     if node.subgraphs or node.op in NEVER_MERGED or node.op.startswith("Random"):
         return None
     variables = [tensor for tensor in node.inputs if tensor.name and not tensor.is_constant]

@@ -11,6 +11,7 @@ RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 @lowering("ort-reshape-chains", roots=["Reshape"])
 def merge_reshapes(first: Node, context: Context) -> Lowered | None:
+    """Reshapes in a row are merged."""
     second = first.output.only_consumer
     if second is None or second.op not in RESHAPES or second.inputs[0] is not first.output:
         return None
@@ -64,6 +65,7 @@ def _is_one_size(part: Tensor, data: Tensor) -> bool:
 
 @lowering("ort-transposes", roots=["Transpose"])
 def merge_transposes(second: Node, context: Context) -> Lowered | None:
+    """Transposes in a row are merged."""
     first = second.inputs[0].made_by("Transpose")
     if first is None or first.graph is not second.graph:
         return None

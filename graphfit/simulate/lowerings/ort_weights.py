@@ -10,6 +10,7 @@ from graphfit.simulate.lowerings import Context, Lowered, between, constant, lik
 
 @lowering("ort-conv-affine", roots=["Conv"])
 def fold_affine_into_conv(conv: Node, context: Context) -> Lowered | None:
+    """A BatchNormalization, or a per-channel Add or Mul, is folded into the Conv before."""
     after = conv.output.only_consumer
     if after is None or after.op not in ("BatchNormalization", "Add", "Mul"):
         return None
@@ -33,6 +34,7 @@ def _is_per_filter(factor: Tensor, weights: Tensor, may_be_scalar: bool) -> bool
 
 @lowering("ort-pad", roots=["Conv", "AveragePool"])
 def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
+    """A zero Pad is folded into the Conv or AveragePool after."""
     pad = window.inputs[0].made_by("Pad")
     if pad is None or pad.output.only_consumer is not window:
         return None
@@ -52,6 +54,7 @@ def fold_pad_into_window(window: Node, context: Context) -> Lowered | None:
 
 @lowering("ort-gemm", roots=["MatMul"])
 def fuse_gemm(product: Node, context: Context) -> Lowered | None:
+    """MatMul and Add become a Gemm, between Reshapes above rank 2."""
     add = product.output.only_consumer
     left, right = product.inputs
     if add is None or add.op != "Add" or left.type_name not in ("float32", "float16", "bfloat16"):
@@ -84,6 +87,7 @@ def fuse_gemm(product: Node, context: Context) -> Lowered | None:
 
 @lowering("ort-gemm-transpose", roots=["Gemm"])
 def fold_transpose_into_gemm(gemm: Node, context: Context) -> Lowered | None:
+    """A Gemm absorbs the Transposes beside it."""
     for index, flag in enumerate(("transA", "transB")):
         transpose = gemm.inputs[index].made_by("Transpose")
         if transpose and transpose.output.only_consumer is gemm and transpose.attrs.get("perm") != [0, 1]:

@@ -64,6 +64,7 @@ def quantization_of(conversion: Node) -> Quantization:
 
 @lowering("qdq-groups", roots=list(FORMS))
 def group_qdq(node: Node, context: Context) -> Lowered | None:
+    """DequantizeLinear, an operator and QuantizeLinear count as one integer operator."""
     form = FORMS[node.op]
     sources = [_dequantizer(tensor, node) for tensor in node.inputs]
     needed = form.dequantized or [index for index, tensor in enumerate(node.inputs) if tensor]

@@ -12,4 +12,5 @@ from graphfit.simulate.policies import Labels, policy
 
 @policy("runs")
 def runs(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    """By the file's order alone, so a CPU node that nothing depends on still cuts a partition in two."""
     return [list(run) for label, run in groupby(nodes, labels.get) if label is not None]

@@ -23,6 +23,7 @@ ORDERED = frozenset(
 
 @policy("subsets")
 def subsets(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    """LiteRT's: as `waves`, but the first node decides which side starts, and state keeps its order."""
     sides = list(dict.fromkeys(map(labels.get, nodes)))
     subset_of: dict[Node, int] = {}
     groups: dict[int, list[Node]] = {}

@@ -14,6 +14,7 @@ from graphfit.simulate.policies import Labels, feeders, policy
 
 @policy("waves")
 def waves(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    """ONNX Runtime's: all that can run before a CPU node that needs its results, connected or not."""
     # Even waves are the CPU's. The others go round the labels, so that each wave has one.
     turns: dict[Hashable, int] = {}
     for node in nodes:

@@ -1,7 +1,4 @@
-"""ONNX Runtime's NNAPI provider picks its partitions, and NNAPI then splits each among its devices.
-
-The provider leaves out a partition that is just one of the option `lone_ops`, or that reads only constants.
-"""
+"""ONNX Runtime's NNAPI provider picks its partitions, and NNAPI then splits each among its devices."""
 
 from __future__ import annotations
 
@@ -15,6 +12,7 @@ from graphfit.simulate.policies.waves import waves
 
 @policy("nnapi")
 def nnapi(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    """As `waves`, less a partition that is one of `options.lone_ops` or reads only constants; by device."""
     lone_ops = profile.partitioning.options.get("lone_ops", ())
     offered = waves(nodes, dict.fromkeys(labels, "NNAPI"), profile)
     kept = {node: labels[node] for steps in offered if _is_kept(steps, lone_ops) for node in steps}

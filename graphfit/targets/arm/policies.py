@@ -33,6 +33,7 @@ class Job:
 
 @policy("vela")
 def vela(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    """Depth first from the last output. CPU operators move to the start or the end if they can."""
     if not labels or not nodes:
         return []
     schedule = _depth_first(_roots(nodes, labels))

@@ -12,6 +12,7 @@ from graphfit.simulate.policies.waves import waves
 
 @policy("qnn")
 def qnn(nodes: Sequence[Node], labels: Labels, profile: Profile) -> list[list[Node]]:
+    """As `waves`, less a partition that is one lone QuantizeLinear or DequantizeLinear."""
     return [
         steps
         for steps in waves(nodes, labels, profile)

@@ -35,6 +35,7 @@ def _fails(refusals: list[Refusal]) -> bool:
 
 @lowering("rknn-gelu", roots=["Erf"])
 def fuse_gelu(erf: Node, context: Context) -> Lowered | None:
+    """A spelled-out GELU is one layer."""
     found = find_gelu(erf)
     if found is None:
         return None
@@ -44,6 +45,7 @@ def fuse_gelu(erf: Node, context: Context) -> Lowered | None:
 
 @lowering("rknn-layer-norm", roots=["ReduceMean"])
 def fuse_layer_norm(mean: Node, context: Context) -> Lowered | None:
+    """A spelled-out layer norm is one layer."""
     return as_layer_norm(mean)
 
 
@@ -92,7 +94,7 @@ def _layer_input(result: Tensor) -> Tensor | None:
 
 @lowering("rknn-added-layers", roots=["Add"])
 def added_layers(add: Node, context: Context) -> Lowered | None:
-    """As the two heads of a distilled classifier are."""
+    """It fails on the sum of two dense layers that read one tensor, as a distilled classifier's heads do."""
     first, second = map(_layer_input, add.inputs)
     if first is None or first is not second:
         return None
@@ -159,6 +161,7 @@ def cast_for_and(plan: Plan, graph: Graph) -> None:
 
 @lowering("rknn-names", roots=list(LEFT_AS))
 def rename(node: Node, context: Context) -> Lowered | None:
+    """A refused operator is listed under the name that the compiler gives it."""
     refusals = context.support.refusals(node)
     if not refusals or _fails(refusals):
         return None

@@ -34,6 +34,7 @@ def _channel_axis(tensor: Tensor) -> int:
 
 @lowering("rknn-early-pads", roots=["Pad"])
 def pad_before_transpose(pad: Node, context: Context) -> Lowered | None:
+    """A Pad moves above a Transpose, where it may pad the channels, which go only in groups of 8."""
     data = pad.inputs[0]
     if data.rank != 4 or joins_window(pad):
         return None

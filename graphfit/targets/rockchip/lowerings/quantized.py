@@ -1,7 +1,4 @@
-"""Rockchip's importer reads QDQ nodes as notes on a float graph, as seen in RKNN-Toolkit2 2.5.0.
-
-A layer with notes on both sides runs in int8, and any other in float16; the NPU converts between them.
-"""
+"""Rockchip's importer reads QDQ nodes as notes on a float graph, as seen in RKNN-Toolkit2 2.5.0."""
 
 from contextlib import suppress
 
@@ -19,6 +16,7 @@ STORED_TYPES = ("int8", "uint8", "int32")
 
 @whole_graph("rknn-int8")
 def note_scales(plan: Plan, graph: Graph) -> None:
+    """A layer with scales on both sides runs in int8, and any other in float16."""
     for step in graph.nodes:
         if step.op in QUANTIZE and not step.output.is_output:
             with suppress(Unknown):
@@ -41,6 +39,7 @@ def _feeds_both_kinds(tensor: Tensor) -> bool:
 
 @lowering("rknn-qdq", roots=DEQUANTIZE)
 def read_as_note(dequantize: Node, context: Context) -> Lowered | None:
+    """8-bit QDQ nodes are notes on the float graph. Other widths make the compiler fail."""
     stored = dequantize.inputs[0]
     if dequantize.op != "DequantizeLinear" or stored.type_name not in STORED_TYPES:
         note = (

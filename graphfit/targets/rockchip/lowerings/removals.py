@@ -54,6 +54,7 @@ def moves_nothing(node: Node) -> bool:
 
 @lowering("rknn-no-ops", roots=[*IS_NO_OP, *REARRANGING, "Clip"])
 def remove_no_op(node: Node, context: Context) -> Lowered | None:
+    """A node that changes nothing is dropped, or becomes a Reshape."""
     is_unbounded = node.op == "Clip" and node.version >= 11 and not any(node.inputs[1:])
     if not (is_unbounded or moves_nothing(node) or (node.op in IS_NO_OP and IS_NO_OP[node.op](node))):
         return None
@@ -65,6 +66,7 @@ def remove_no_op(node: Node, context: Context) -> Lowered | None:
 
 @lowering("rknn-second-outputs", roots=["Dropout", "LayerNormalization"])
 def drop_second_outputs(node: Node, context: Context) -> Lowered | None:
+    """The compiler hangs if a second output of Dropout or LayerNormalization is read."""
     if not any(tensor.consumers for tensor in node.outputs[1:]):
         return None
     note = (

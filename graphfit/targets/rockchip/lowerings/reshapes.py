@@ -108,14 +108,17 @@ def _by_head(held: Held, step: Node | None) -> Held:
 
 @whole_graph("rk3576-reshapes")
 def reshape_on_rk3576(plan: Plan, graph: Graph) -> None:
+    """Every Reshape of floats runs on the NPU."""
     _Reshaper(plan, lambda old, new, group: True, "").connect_all(graph)
 
 
 @whole_graph("rk3588-reshapes")
 def reshape_on_rk3588(plan: Plan, graph: Graph) -> None:
+    """A Reshape runs on the NPU if height x width is a multiple of 8, and in a few other cases."""
     _Reshaper(plan, fits_rk3588, "height x width is not a multiple of {group}").connect_all(graph)
 
 
 @whole_graph("rk3566-reshapes")
 def reshape_on_rk3566(plan: Plan, graph: Graph) -> None:
+    """A Reshape runs on the NPU if it only regroups height and width, or the image is one pixel."""
     _Reshaper(plan, fits_rk3566, "its NPU only regroups height and width").connect_all(graph)

@@ -1,7 +1,4 @@
-"""The order in which Rockchip's compiler runs layers, as seen in RKNN-Toolkit2 2.5.0's layer tables.
-
-It follows the file, but puts off each layer that moves data between axes until no other is ready.
-"""
+"""The order in which Rockchip's compiler runs layers, as seen in RKNN-Toolkit2 2.5.0's layer tables."""
 
 from __future__ import annotations
 
@@ -43,6 +40,7 @@ def _is_put_off(step: Node, plan: Plan) -> bool:
 
 @whole_graph("rknn-schedule")
 def schedule(plan: Plan, graph: Graph) -> None:
+    """Layers follow the file, but one that moves data between axes waits until no other is ready."""
     steps = graph.nodes
     ranks = {step: (_is_put_off(step, plan), index) for index, step in enumerate(steps)}
     waiting = {step: {each for each in feeders(step) if each in ranks} for step in steps}

@@ -118,9 +118,11 @@ def _no_aligned_swap(rank: int, old: int, new: int) -> str | None:
 
 @whole_graph("rk3588-transposes")
 def transpose_on_rk3588(plan: Plan, graph: Graph) -> None:
+    """A Transpose runs on the NPU unless an axis is longer than 8,192, as YOLO's 8,400 anchors are."""
     _Tracker(plan, _too_long).visit_all(graph)
 
 
 @whole_graph("rk3566-transposes")
 def transpose_on_rk3566(plan: Plan, graph: Graph) -> None:
+    """Only a swap of the last two of three axes, both multiples of 4 and not too long, runs on the NPU."""
     _Tracker(plan, _no_aligned_swap).visit_all(graph)
