@@ -232,5 +232,8 @@ def _inherit_names(change: Change, journal: Journal) -> None:
     """A Conv that replaces a Conv keeps its name, so that users find it again."""
     gone = {node.op: node for node in change.removed if MADE_MARK not in node.name}
     for node in change.added:
-        if (old := gone.pop(node.op, None)) is not None:
+        if (old := gone.pop(node.op, None)) is None:
+            continue
+        # A name need only be unique in its own subgraph.
+        if old.graph is node.graph or all(other.name != old.name for other in node.graph.members):
             journal.set(node, "name", old.name)

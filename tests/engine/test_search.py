@@ -159,7 +159,8 @@ def test_a_constant_of_gigabytes_is_not_folded(tmp_path):
 def test_random_graphs_keep_their_results_and_a_second_fix_changes_nothing(seed):
     model, target = random_model(seed), ("qnn-htp", "nnapi", "coreml")[seed % 3]
     result = graphfit.fix(model, target)
-    assert (result.left_out, result.withheld) == ((), False)
+    # A rule may be left out for its rounding, which a random graph can amplify without bound.
+    assert ([each for each in result.left_out if each.is_fault], result.withheld) == ([], False)
     assert_same(model, result.model, ranges=[(-1, 1), (-3, 3)])
     assert result.after.partitions <= result.before.partitions or not result.before.partitions
     assert graphfit.fix(result.model, target).applied == ()

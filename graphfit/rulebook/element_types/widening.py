@@ -2,7 +2,8 @@
 
 Every float16 value is a float32 one, so results only lose less to rounding. The whole graph changes at once.
 Its inputs and outputs keep their types, and its weights stay float16 in the file, for the runtime to widen on
-loading. Nodes with subgraphs or with quantisation stay as they are.
+loading. Nodes with subgraphs or with quantisation stay as they are, and so does a Cast there and back, which
+is meant to round.
 """
 
 import numpy as np
@@ -19,8 +20,14 @@ def _is_half(tensor: Tensor) -> bool:
     return tensor.type_name == "float16"
 
 
+def _is_only_cast(tensor: Tensor) -> bool:
+    return bool(tensor.consumers) and all(reader.op == "Cast" for reader in tensor.consumers)
+
+
 def _widens(node: Node) -> bool:
     if node.is_constant or node.subgraphs or "uantize" in node.op or "." in node.op or "dtype" in node.attrs:
+        return False
+    if node.op == "Cast" and node.inputs[0].is_float and _is_half(node.output) and _is_only_cast(node.output):
         return False
     return any(map(_is_half, node.inputs)) or (node.op in TYPE_SETTINGS and _is_half(node.output))
 
