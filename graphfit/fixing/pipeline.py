@@ -14,6 +14,7 @@ from graphfit.fixing.target_check import TargetCheck
 from graphfit.fixing.verifier import Verifier
 from graphfit.formats import load
 from graphfit.graph import Model, Node
+from graphfit.graph.survey import DYNAMIC
 from graphfit.numerics.arithmetic import Arithmetic, Assumption, Seen
 from graphfit.numerics.half import FLOAT16_MAX
 from graphfit.progress import report_progress
@@ -30,6 +31,7 @@ from graphfit.validation.emulation import Emulator
 ROUNDING_SHARE = 1e-3
 ROUNDING_ABSOLUTE = 5e-7
 LONG_RANKING = 64
+SPARED = "the outputs are sensitive to rounding, so only arithmetic that the target refuses is rewritten"
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Pipeline:
         self._source, self._given, self._name, self._request = source, given, given.name, request
         self._path, self._reserved = path, reserved
         self._outcome = Outcome()
-        self._keeps_rounding = False
+        self._keeps_rounding = self._is_touchy = False
         self._assumed_by_spelling: tuple[Assumption, ...] = ()
         self._arithmetic = Arithmetic.of(request.profiles, cache(self._survey_samples))
 
@@ -74,11 +76,12 @@ class Pipeline:
             self._emulator = Emulator(self._verifier.runtime)
             self._verifier.meanwhile = meanwhile
             self._outcome.notes += self._verifier.warnings
-            if not self._request.interface.preprocessing and any(map(_ranks_many, model.walk())):
-                self._spare_arithmetic()
-            # Each pass gives something more up, so this ends.
+            self._is_touchy = self._keeps_rounding = _is_touchy(model, self._request)
+            # Every second pass, at the least, leaves one more rule out, so this ends.
             while not self._finish(self._best_draft(model)):
                 model = load(self._source, self._request.shapes, self._name)
+        if self._keeps_rounding:
+            self._outcome.notes.insert(len(self._verifier.warnings), SPARED)
         return self._outcome
 
     def _survey_samples(self) -> Seen:
@@ -133,8 +136,10 @@ class Pipeline:
             if not self._passes(comparison, draft, steps):
                 is_exact = steps <= draft.exact_steps
                 if is_exact and _is_rounding(comparison) and not self._keeps_rounding:
-                    self._spare_arithmetic()
+                    self._keeps_rounding = True
                     return False
+                if is_exact:  # Sparing the arithmetic did not help, and may be needless without the rule.
+                    self._keeps_rounding = self._is_touchy
                 return self._blame(draft, steps, comparison)
         if comparison.status == "unverified" and not self._request.allow_unverified:
             return self._withhold(f"{comparison.reason}; --unverified writes the rewrites all the same")
@@ -211,12 +216,6 @@ class Pipeline:
             return comparison.relative_error <= self._request.max_error
         return comparison.status in ("same", "unverified")
 
-    def _spare_arithmetic(self) -> None:
-        self._keeps_rounding = True
-        self._outcome.notes.append(
-            "the outputs are sensitive to rounding, so only arithmetic that the target refuses is rewritten"
-        )
-
     def _blame(self, draft: Draft, failing: int, comparison: Comparison) -> bool:
         """Find the first step after which the check fails."""
         results = {failing: comparison}
@@ -268,6 +267,13 @@ class Pipeline:
         else:
             shutil.copyfile(self._source, self._path)
         return [self._path]
+
+
+def _is_touchy(model: Model, request: Request) -> bool:
+    """Whether the last bit is known to matter. It does to a quantiser that takes its scale from the data."""
+    is_exact = all(rule.kind is Kind.EXACT for rule in request.rules)
+    touchy = (_ranks_many(node) or (is_exact and node.op_type in DYNAMIC) for node in model.walk())
+    return not request.interface.preprocessing and any(touchy)
 
 
 def _ranks_many(node: Node) -> bool:
