@@ -183,6 +183,21 @@ def test_the_runtimes_own_quantised_operators_have_the_shapes_that_it_gives(call
     assert output_of(model).shape == result.shape == shape
 
 
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("DynamicQuantizeMatMul(x, matrix, s, z)", (5, 2, 7)),
+        ('DynamicQuantizeLSTM<hidden_size=3>(x, w, r, "", "", "", "", "", s, z, s, z)', (5, 1, 2, 3)),
+    ],
+)
+def test_the_runtimes_dynamically_quantised_operators_have_the_shapes_that_it_gives(call, shape):
+    text = f"(float[5,2,4] x) => (y) {{ y = com.microsoft.{call} }}"
+    sizes = {"matrix": (4, 7), "w": (1, 4, 12), "r": (1, 3, 12), "z": (1,)}
+    model = parse(text, {"s": np.float32([1])} | {name: np.zeros(sizes[name], np.int8) for name in sizes})
+    (result,) = session(model).run(None, {"x": np.zeros((5, 2, 4), np.float32)})
+    assert output_of(model).shape == result.shape == shape
+
+
 @pytest.mark.parametrize("scale", [np.float32(0.01), np.float32([0.01, 0.5, 0.003])])
 def test_quantising_a_weight_rounds_as_the_runtime_does(scale):
     weights = (np.arange(-3000, 3000, dtype=np.float32) / 1000).reshape(3, 2000)

@@ -33,6 +33,11 @@ def infer_without_schema(node: Node) -> None:
         elif op in ATTENTION:
             for result, found in zip(node.outputs, ATTENTION[op](node), strict=False):
                 result.dtype, result.shape = first.dtype, found
+        elif op == "DynamicQuantizeLSTM":
+            steps, batch, _ = _sizes(first)
+            state = (1 + (node.attrs.get("direction") == "bidirectional"), batch, node.attrs["hidden_size"])
+            for result, found in zip(node.outputs, ((steps, *state), state, state), strict=False):
+                result.dtype, result.shape = first.dtype, found
         elif op == "GatherBlockQuantized":
             output.dtype = node.inputs[2].dtype
             output.shape = _gathered_shape(node, first)
@@ -68,6 +73,8 @@ def _shape_of(op: str, node: Node, first: Tensor) -> Shape | None:
             return (first.dim(0), filters, *_window_counts(node, kernel))
         case "MatMulNBits" | "MatMulBnb4":
             return (*_sizes(first)[:-1], int(node.attrs["N"]))
+        case "DynamicQuantizeMatMul" if node.inputs[1].rank == 2:
+            return (*_sizes(first)[:-1], node.inputs[1].dim(1))
         case "QGemm" if node.input(8):
             rows = first.dim(node.attrs.get("transA", 0))
             return rows, node.inputs[3].dim(1 - node.attrs.get("transB", 0))
