@@ -39,7 +39,7 @@ def name_of(source: ModelSource) -> str:
 
 def _read(data: mmap.mmap | bytes, name: str, path: Path | None, shapes: dict[str, tuple[int, ...]]) -> Model:
     if is_tflite(data[:8]):
-        from graphfit.formats.tflite import read_tflite
+        from graphfit.formats.tflite.reader import read_tflite
 
         return read_tflite(data, name, path, shapes)
     refuse_other_formats(data[:256], name)

@@ -29,7 +29,8 @@ from graphfit.simulate.window import surroundings
 from graphfit.wording import in_bytes
 
 MOST_TRIED = 24
-MOST_NODES_BUILT = 600
+# Nodes built for one cause. Once so many have been built in vain, each further cause gets only a few.
+MOST_NODES_BUILT, FEW_NODES_BUILT = 600, 60
 # A rule may read a node's weights, and lint must stay light.
 LARGEST_WEIGHT_BYTES = 2**24
 DYNAMIC_INPUT = "GF203"
@@ -66,6 +67,7 @@ class _CureFinder:
         self.costly: set[str] = set()  # The messages of the causes whose cure does not pay.
         self._refused = {each.node for each in simulation.cpu}
         self._hopeless: set[Node] = set()  # No move takes these off the CPU, whatever the cause.
+        self._allowance: float = MOST_NODES_BUILT
         self._is_dynamic = any(not tensor.is_static for tensor in simulation.model.graph.inputs)
 
     @cached_property
@@ -135,7 +137,7 @@ class _CureFinder:
             return None
         self._hopeless.add(node)
         ledger.count_work(surroundings([node], LOOK_AHEAD))
-        mover.allowance = MOST_NODES_BUILT
+        mover.allowance = max(self._allowance, FEW_NODES_BUILT)
         penalty, journal = ledger.total.penalty, mover.editor.journal
         price, stored = ledger.price, ledger.stored_bytes
         for mover.approximate in (False, True):
@@ -151,6 +153,7 @@ class _CureFinder:
                     self._hopeless.discard(node)
                 if rule:
                     return _Cure(rule, *added)
+        self._allowance = mover.allowance
         return None
 
     def _rule_that_cured(self, refusal: Refusal) -> Rule | None:

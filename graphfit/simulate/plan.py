@@ -50,6 +50,7 @@ class Plan:
             set()
         )  # Steps of the runtime's own, listed under the node that caused them.
         self._accepted: dict[Node, bool] = {}
+        self._outside: dict[str, bool] = {}
         self._copies: dict[Tensor, Tensor] = {}
         self._graphs: dict[Graph, Graph] = {}
         self._by_op: defaultdict[str, list[Node]] = defaultdict(list)
@@ -83,7 +84,10 @@ class Plan:
             return None
 
     def has_had(self, op: str) -> bool:
-        return bool(self._by_op.get(op))
+        """Anywhere in the graph, and not only in the window."""
+        if self.window and op not in self._outside:
+            self._outside[op] = any(node.op == op for node in next(iter(self._graphs)).members)
+        return bool(self._by_op.get(op) or self._outside.get(op))
 
     def is_accepted(self, step: Node) -> bool:
         """By a lowering's verdict, or else by the profile. The steps must be settled by now."""

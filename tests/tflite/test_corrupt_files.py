@@ -10,7 +10,8 @@ import pytest
 
 from graphfit.errors import InputError
 from graphfit.formats import load
-from graphfit.formats.tflite import read_tflite, schema
+from graphfit.formats.tflite import schema
+from graphfit.formats.tflite.reader import read_tflite
 from graphfit.formats.tflite.writer import to_bytes
 from graphfit.graph import Unknown
 from tests.tflite.models import branching, convolution, counter, repacked, two_signatures

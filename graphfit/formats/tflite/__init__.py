@@ -1,7 +1,6 @@
-"""TFLite (LiteRT) models. The writer, builder and archives are modules that lint never loads."""
+"""TFLite (LiteRT) models. Every lint imports this, so the reader and the writer are left out of it."""
 
 from graphfit.formats.tflite.metadata import appended_files, metadata_entries, set_metadata_entry
-from graphfit.formats.tflite.reader import read_tflite
 from graphfit.formats.tflite.source import default_shape, is_sparse, is_variable, signatures
 
 __all__ = [
@@ -10,7 +9,6 @@ __all__ = [
     "is_sparse",
     "is_variable",
     "metadata_entries",
-    "read_tflite",
     "set_metadata_entry",
     "signatures",
 ]
