@@ -13,6 +13,7 @@ from tests.rules.table import for_each, generates
         ("decompose-trigonometric", "Cos", 7),
         ("decompose-trigonometric", "Tan", 7),
         ("swap-div-and-reciprocal", "Reciprocal", 7),
+        ("compute-numerator", "Reciprocal", 7),
         ("sub-to-add", "Neg", 7),
         ("sqrt-to-pow", "Sqrt", 7),
         ("decompose-abs", "Abs Sign", 9),

@@ -72,6 +72,15 @@ def swap_div_and_reciprocal(node: Node, build: Builder) -> Proposal:
     return x.op("Reciprocal").tensor if plain else None
 
 
+@rule("compute-numerator", root=("Div", "Reciprocal"), cures_only=True)
+def compute_numerator(node: Node, build: Builder) -> Proposal:
+    """Write c / x as Clip(x, c, c) / x, for a target that does not divide a constant."""
+    x, number = Term.of(node, build, -1), 1 if node.kind == "Reciprocal" else node.inputs[0].scalar()
+    if number is None or not math.isfinite(number) or not x.tensor.is_float or x.dims != node.output.dims:
+        return None
+    return (x.clip(number, number) / x).tensor
+
+
 @rule("sub-to-add", root=("Neg", "Sub"), formats=BOTH_FORMATS, cures_only=True)
 def sub_to_add(node: Node, build: Builder) -> Proposal:
     """Write Neg as a product by -1, and a - b as a + b * -1. Unsigned integers are left alone."""
