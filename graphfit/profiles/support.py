@@ -78,7 +78,8 @@ def _computes_floats(node: Node) -> bool:
     is_float = any(tensor.is_float for tensor in (*node.inputs, *node.outputs))
     if node.op == "DEQUANTIZE":
         return node.inputs[0].is_float
-    return is_float and node.op_type not in NO_ARITHMETIC and not quantized(node)
+    is_arithmetic = node.op_type not in NO_ARITHMETIC and not node.op.startswith("custom.")
+    return is_float and is_arithmetic and not quantized(node)
 
 
 class Support:
