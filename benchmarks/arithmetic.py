@@ -157,7 +157,9 @@ def random_tables(bench: Bench, paths: Sequence[Path], shrinks: bool) -> Iterato
             yield f"- seed {path.stem}: {before}, then {after}; foretold {_shown(after.foretold)}"
         for reading, file in ((before, path), (after, fixed(path, bench.profile, bench.work))):
             if shrinks and reading.real is not None and not reading.is_right and reading.is_foretold_right:
-                yield f"```\n{file}\n{onnx.helper.printable_graph(bench.shrunk(file))}\n```"
+                part = bench.shrunk(file)
+                part.ClearField("initializer")
+                yield f"```\n{file}\n{onnx.printer.to_text(part)}\n```"
                 break
 
 

@@ -82,11 +82,11 @@ def _outputs(result: ValidateResult) -> list[Block]:
     header = ["output", "run", "inputs", "max error", "of peak", "cosine", "SQNR", "top-1"]
     width = len(header) - all(row[-1] == "-" for row in rows)
     scores = [f"{label}: {scored(each.score)}" for label, each in comparisons.items() if each and each.score]
-    return [
+    blocks: list[Block] = [
         Heading(f"Error against the original on the CPU{same}"),
         Table(header[:width], sorted((row[:width] for row in rows), key=lambda row: row[0])),
-        *([Heading("At its task"), Bullets(scores)] if scores else []),
     ]
+    return [*blocks, Heading("At its task"), Bullets(scores)] if scores else blocks
 
 
 def _figures(output: OutputError) -> list[str]:

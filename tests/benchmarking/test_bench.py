@@ -81,7 +81,7 @@ def test_the_whole_report_in_every_form(model, tmp_path):
             and result["cached_start"]["load_ms"]
             and result["sustained"]["windows"]
         )
-    assert "a\\<b>\\|c.onnx" in files["md"].read_text()
+    assert "a\\<b\\>\\|c.onnx" in files["md"].read_text()
     assert files["html"].read_text().count("<svg") >= 3
     assert "<b>" not in files["html"].read_text()
 

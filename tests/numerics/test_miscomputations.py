@@ -57,6 +57,24 @@ CASES = {
         padded("edge", [0, 0, 1, 1, 0, 0, 1, 1], "Conv(x, w)"),
     ),
     "padding at the ends": (padded("constant", [0] * 6 + [1, 1]), padded("constant", [0, 0, 1, 1] * 2)),
+    **{
+        f"narrow {op}": tuple(
+            case(f"float[1,4,16,{n}] x", f"y = {op}<kernel_shape=[2,2]>(x)") for n in (8, 16)
+        )
+        for op in ("AveragePool", "LpPool")
+    },
+    "padded pool": tuple(
+        case(
+            f"float[1,{channels},8,8] x",
+            "t = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x) p = Pad(t, pads) y = Tanh(p)",
+            pads=[0, 0, 1, 1] * 2,
+        )
+        for channels in (16, 32)
+    ),
+    "padded deconvolution": tuple(
+        case(IMAGE, "g = GlobalMaxPool(x) t = Mul(x, g) p = Pad(t, pads) y = ConvTranspose(p, w)", pads=pads)
+        for pads in ([0, 0, 1, 1] * 2, [0] * 6 + [1, 1])
+    ),
     "wide padding": (
         case(IMAGE, "y = Conv<pads=[3,1,3,0]>(x, w)"),
         case(IMAGE, "y = Conv<pads=[2,2,2,2]>(x, w)"),

@@ -15,10 +15,11 @@ from graphfit.simulate.transposes import ALL_INPUTS, FIRST_INPUT
 TIE = 1e-6
 LARGEST_RESCALED_IMAGE = 400  # Pixels. Without counted padding, 20 x 20 was right and 24 x 24 wrong.
 VECTOR_WIDTH = 32
+TILE = 8
 LONGEST_LOOK = 32
 IMAGE_OPERATORS = frozenset(
     {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool"}
-    | {"InstanceNormalization", "MaxPool", "Resize", "SpaceToDepth"}
+    | {"GlobalMaxPool", "InstanceNormalization", "MaxPool", "Resize", "SpaceToDepth"}
 )
 KEEP_LAYOUT = (ALL_INPUTS | FIRST_INPUT) - {"Reshape", "Transpose"}
 
@@ -67,7 +68,12 @@ def qnn_misplaces_windows(node: Node) -> bool:
     overhangs, starts_padded = any(s.overhang for s in sweeps), any(s.begin for s in sweeps)
     if pool.kernel == pool.strides == [2, 2] and starts_padded and (is_average or overhangs):
         return True
-    if not is_average or not any(s.is_padded for s in sweeps):
+    if pool.kind == "MaxPool":
+        return False
+    if not any(s.is_padded for s in sweeps):
+        height, width = node.output.dims[2:]
+        return pool.strides == [1, 1] and pool.kernel != [3, 3] and height > TILE >= width > 1
+    if not is_average:
         return False
     if overhangs or (not pool.counts_padding and any(s.begin > s.kernel // 2 for s in sweeps)):
         return True
@@ -94,6 +100,21 @@ def qnn_spoils_last_axis(node: Node) -> bool:
         return padding.begins[inner] > 0 or padding.ends[inner] > 0
     only_at_ends = padding.begins[inner] == 0 < min(padding.ends[inner], padding.ends[outer])
     return padding.mode == "constant" and only_at_ends and data.dim(inner) % VECTOR_WIDTH != 0
+
+
+@fact
+def qnn_merges_pad_wrongly(node: Node) -> bool:
+    """Whether a Pad follows a pool that rescales its border, or surrounds the image for a ConvTranspose."""
+    data, padding = node.inputs[0], padding_of(node)
+    if not data.is_float or padding.mode != "constant" or not is_channels_last(data):
+        return False
+    if any(reader.op == "ConvTranspose" for reader in node.output.consumers):
+        return any(map(min, padding.begins[2:], padding.ends[2:]))
+    if (before := data.made_by("AveragePool")) is None:
+        return False
+    pool, channels = Pool.of(before), data.dim(1)
+    rescales = not pool.counts_padding and max(pool.strides) == 1 and any(s.is_padded for s in pool.sweeps())
+    return rescales and channels > 4 and channels % VECTOR_WIDTH != 0
 
 
 def is_channels_last(tensor: Tensor) -> bool:
