@@ -1,4 +1,4 @@
-"""Run the commands of docs/decoder.md on a tiny model."""
+"""Run the commands of docs/guides/decoder.md on a tiny model."""
 
 import re
 import runpy
@@ -20,7 +20,7 @@ def test_the_guide(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     saved(decoder(layers=1), tmp_path / "model.onnx")
     np.save("text.npy", np.random.default_rng(0).integers(0, VOCABULARY, 48))
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "decoder.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "guides" / "decoder.md").read_text(), re.DOTALL)
     commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
     assert len(commands) == 5
     for program, *arguments in commands:
