@@ -49,6 +49,15 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class EngineLoad:
+    """What one of the units within the accelerator is given."""
+
+    name: str
+    nodes: tuple[str, ...]
+    macs: int
+
+
+@dataclass(frozen=True)
 class Estimate:
     total_ms: float | None  # Both are None for a target whose figures have no source.
     cpu_only_ms: float | None
@@ -78,6 +87,7 @@ class LintResult:
     crossings: tuple[Crossing, ...]
     estimate: Estimate
     chip: str = ""  # The one that the target stands for, where its chips differ.
+    engines: tuple[EngineLoad, ...] = ()
     picture: Picture | None = field(default=None, repr=False, compare=False)
     sources: dict[str, Source] = field(default_factory=dict, repr=False, compare=False)  # By node.
 
@@ -152,4 +162,11 @@ def result_of(simulation: Simulation, name: str) -> LintResult:
         ),
         crossings=tuple(simulation.crossings),
         estimate=Estimate(total_ms, cpu_only_ms, latency.assumptions),
+        engines=tuple(_load_of(engine.name, simulation) for engine in profile.engines),
     )
+
+
+def _load_of(engine: str, simulation: Simulation) -> EngineLoad:
+    steps = [step for step, (name, _) in simulation.engines.items() if name == engine]
+    nodes = tuple(node.name for step in steps for node in simulation.nodes_of(step))
+    return EngineLoad(engine, nodes, sum(simulation.estimator.macs[step] or 0 for step in steps))

@@ -83,6 +83,8 @@ def _unknown_operators(profile: Profile, format: str) -> Iterator[str]:
         lists[f"partitioning.{key}"] = getattr(profile.partitioning, key)
     for index, device in enumerate(profile.partitioning.devices):
         lists[f"partitioning.devices[{index}].unsupported"] = device.unsupported
+    for index, engine in enumerate(profile.engines):
+        lists[f"engines[{index}].ops"] = engine.ops
     valid = operator_names(format)
     for key, names in lists.items():
         for name in names:
@@ -98,6 +100,11 @@ def _unknown_facts(profile: Profile, format: str) -> Iterator[str]:
     for place, device in enumerate(profile.partitioning.devices):
         for index, shared in enumerate(device.limits):
             yield from _facts_of(shared, f"partitioning.devices[{place}].limits[{index}]", shared.ops, format)
+    for place, engine in enumerate(profile.engines):
+        for index, shared in enumerate(engine.limits):
+            yield from _facts_of(
+                shared, f"engines[{place}].limits[{index}]", shared.ops or engine.ops, format
+            )
     for op, entry in profile.ops.items():
         for index, limit in enumerate(entry.limits):
             yield from _facts_of(limit, f"ops.{op}.limits[{index}]", [op], format)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from graphfit.profiles.cost import Cost
+from graphfit.profiles.cost import Cost, OptionalRate
 from graphfit.tables import Table
 
 SCHEMA = 1
@@ -121,6 +121,19 @@ class Device(Table):
     limits: list[SharedLimit] = []
 
 
+class Engine(Table):
+    """One of the units within an accelerator. A node runs on the first that takes it, or else the last."""
+
+    name: str
+    ops: list[str] = []
+    limits: list[SharedLimit] = []
+    slow: bool = False  # Work that an earlier engine's limits leave to this one is reported, and moved.
+    #: Its own rates, for arithmetic and for moving data, in place of those of [cost].
+    gmacs: OptionalRate = None
+    gb_per_s: OptionalRate = None
+    evidence: Evidence | None = None
+
+
 class Partitioning(Table):
     policy: str = "waves"
     max_partitions: Count = None
@@ -220,6 +233,7 @@ class Profile(Table):
     limits: list[SharedLimit] = []
     runtime: Runtime = Runtime()
     partitioning: Partitioning = Partitioning()
+    engines: list[Engine] = []
     cost: Cost = Cost()
     quantization: QuantizationScheme = QuantizationScheme()
     image: ImagePath | None = None

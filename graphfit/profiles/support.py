@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from graphfit.graph import Node
 from graphfit.profiles.bounds import breach, condition, show
+from graphfit.profiles.cost import Cost
 from graphfit.profiles.facts.general import quantized
 from graphfit.profiles.phrasing import cases, found_case, joined, phrase_of, wanted
-from graphfit.profiles.schema import Device, Effect, Evidence, Limit, Profile
+from graphfit.profiles.schema import Device, Effect, Engine, Evidence, Limit, Profile, SharedLimit
 
 Kind = Literal["limit", "unsupported", "unknown", "runtime"]
 Check = Callable[[Node], "Refusal | None"]
@@ -29,7 +30,7 @@ class Refusal:
     kind: Kind
     target: str
     op: str
-    effect: Effect | Literal["wrong"] = "cpu"
+    effect: Effect | Literal["wrong", "slow"] = "cpu"
     fact: str = ""
     found: Any = None
     limit: Limit | None = None
@@ -82,6 +83,19 @@ def _computes_floats(node: Node) -> bool:
     return is_float and is_arithmetic and not quantized(node)
 
 
+def _for_op(shared: Iterable[SharedLimit], op: str) -> list[SharedLimit]:
+    return [each for each in shared if (op in each.ops or not each.ops) and op not in each.except_ops]
+
+
+def _cost_on(engine: Engine, cost: Cost) -> Cost:
+    if rate := engine.gmacs:
+        plain = {"integer_speedup": 1, "input_block": 1, "output_block": 1}
+        cost = cost.replace(accelerator_gmacs=rate, depthwise_gmacs=rate, **plain)
+    if rate := engine.gb_per_s:
+        cost = cost.replace(accelerator_gb_per_s=rate, elementwise_gb_per_s=rate)
+    return cost
+
+
 class Support:
     """The check of nodes against one profile. An operator's limits are compiled when it is first met."""
 
@@ -91,6 +105,8 @@ class Support:
         self._target = f"{profile.name}'s {device.name}" if device else profile.name
         self._checks: dict[str, list[Check]] = {}
         self._wrong: dict[str, list[Check]] = {}
+        self._engine_checks: dict[tuple[str, str], list[Check]] = {}
+        self._costs = {engine.name: _cost_on(engine, profile.cost) for engine in profile.engines}
 
     def refusals(self, node: Node) -> list[Refusal]:
         """Empty if the target takes the node."""
@@ -113,16 +129,41 @@ class Support:
             self._wrong[node.op] = self._checks_of(node.op, limits)
         return self._run(self._wrong[node.op], node) if self._wrong[node.op] else []
 
+    def engine(self, node: Node) -> tuple[Engine | None, list[Refusal]]:
+        """The engine for a node that the target takes. If that is a slow one, why the others left it."""
+        reasons: list[Refusal] = []
+        for engine in self._profile.engines:
+            is_last = engine is self._profile.engines[-1]
+            if not is_last and node.op not in engine.ops:
+                continue
+            found = [] if is_last else self._engine_refusals(engine, node)
+            if not found:
+                return engine, reasons if engine.slow else []
+            reasons = reasons or found
+        return None, []
+
+    def cost(self, node: Node) -> Cost:
+        """The figures by which the node takes its time on the accelerator."""
+        engine = self.engine(node)[0] if self._costs else None
+        return self._costs[engine.name] if engine else self._profile.cost
+
+    def _engine_refusals(self, engine: Engine, node: Node) -> list[Refusal]:
+        key = engine.name, node.op
+        if key not in self._engine_checks:
+            self._engine_checks[key] = self._checks_of(node.op, _for_op(engine.limits, node.op))
+        target = f"{self._target}'s {engine.name} engine"
+        return [
+            replace(each, target=target, effect="slow", evidence=each.evidence or engine.evidence)
+            for each in self._run(self._engine_checks[key], node)
+        ]
+
     def _run(self, checks: Sequence[Check], node: Node) -> list[Refusal]:
         return [refusal for check in checks if (refusal := check(node)) is not None]
 
     def _limits(self, op: str) -> list[Limit]:
         shared = self._profile.limits + (self._device.limits if self._device else [])
         own = self._profile.ops[op].limits if op in self._profile.ops else []
-        return [
-            *(each for each in shared if (op in each.ops or not each.ops) and op not in each.except_ops),
-            *own,
-        ]
+        return [*_for_op(shared, op), *own]
 
     def _compile(self, op: str) -> list[Check]:
         entry, device = self._profile.ops.get(op), self._device

@@ -36,6 +36,9 @@ def verdict(result: LintResult, terminal: Terminal) -> str:
 def details(result: LintResult, terminal: Terminal, verbose: bool) -> Iterator[str]:
     if result.loads and result.cpu:
         yield terminal.labelled("", phrases.shares(result), 2)
+    if result.loads and (macs := sum(engine.macs for engine in result.engines)):
+        shares = (f"{each.name} {each.macs / macs:.0%}" for each in result.engines if each.macs)
+        yield terminal.labelled("", printable(f"the accelerator's MACs by engine: {', '.join(shares)}"), 2)
     several_devices = len({subgraph.device for subgraph in result.subgraphs}) > 1
     if result.loads and (verbose or several_devices or 1 < result.partitions <= MOST_SUBGRAPHS):
         for subgraph in result.subgraphs[: None if verbose else MOST_SUBGRAPHS]:

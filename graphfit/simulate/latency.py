@@ -41,7 +41,8 @@ class Estimator:
         self.on_accelerator: dict[Node, float] = {}
         for step in self.macs:
             work = planned_work(outline.plan, step)
-            self.on_cpu[step], self.on_accelerator[step] = cpu_ms(work, cost), accelerator_ms(work, cost)
+            self.on_cpu[step] = cpu_ms(work, cost)
+            self.on_accelerator[step] = accelerator_ms(work, outline.plan.support.cost(step))
 
     def estimate(self, groups: Sequence[Sequence[Node]]) -> tuple[Latency, int]:
         """The latency with these partitions, and the bytes that cross beyond the model's interface."""

@@ -79,13 +79,15 @@ class LivePlan:
 
     def _price(self, node: Node, verdict: Verdict) -> Price:
         """Each node on the CPU is charged a way out and a way back, whatever its neighbours do."""
+        if verdict.refusals and all(each.effect == "slow" for each in verdict.refusals):
+            verdict = Verdict(runs=verdict.runs)  # A slow engine costs only its time.
         if verdict.penalty and (is_beyond_price(node) or any(r.effect != "cpu" for r in verdict.refusals)):
             return Price(verdict.penalty, 0)
         if verdict.penalty >= FAILS or verdict.is_expanded or not (verdict.runs or verdict.penalty):
             return Price(verdict.penalty, 0)
         cost, node = self.profile.cost, as_run(node)
-        time = accelerator_ms if verdict.is_taken else cpu_ms
-        ms = time(work_of(node, macs_of(node)), cost) if verdict.runs else 0.0
+        time, rates = (accelerator_ms, self._support.cost(node)) if verdict.is_taken else (cpu_ms, cost)
+        ms = time(work_of(node, macs_of(node)), rates) if verdict.runs else 0.0
         for side in (node.inputs, node.outputs) if verdict.penalty else ():
             moved = sum(size_of(tensor) or 0 for tensor in side if not tensor.is_constant)
             ms += verdict.penalty * CROSSING_DOUBT * crossing_ms(cost, moved)
@@ -98,7 +100,8 @@ class LivePlan:
         feeders = {tensor.producer for tensor in node.inputs if tensor.producer and tensor.is_constant}
         window = Window([node, *(each for each in feeders if not self._is_folded(each))], self._is_folded)
         plan = Plan(self._model, self.profile, window, self._support, has_passes=False)
-        return not self._verdicts(plan)[node].penalty
+        verdict = self._verdicts(plan)[node]
+        return verdict.is_taken and all(each.effect == "slow" for each in verdict.refusals)
 
     def revised(
         self,
@@ -219,7 +222,7 @@ class LivePlan:
             [*verdict.refusals, *refusals],
             verdict.unit,
             verdict.layouts + more * is_layout,
-            verdict.is_taken and is_added,
+            verdict.is_taken and (is_added or all(each.effect == "slow" for each in refusals)),
             verdict.runs,
             verdict.is_expanded,
         )
@@ -239,5 +242,11 @@ def _refusals(plan: Plan, step: Node, chooser: Chooser | None) -> list[Refusal]:
         return [Refusal("runtime", plan.profile.name, "", note=note)]
     if isinstance(choice, str):
         wrong = plan.miscomputed.get(step)
-        return [wrong] if wrong else plan.support.miscomputations(seen)
+        return [wrong] if wrong else plan.support.miscomputations(seen) or _slowdowns(plan, step)
     return [refusal for refusal in choice if refusal.fact != "partition"]
+
+
+def _slowdowns(plan: Plan, step: Node) -> list[Refusal]:
+    """Why a layer is on a slow engine, unless that is for its floats, which only quantising changes."""
+    reasons = plan.support.engine(step)[1] if plan.profile.engines and macs_of(step) else []
+    return [] if any(each.is_of_floats for each in reasons) else reasons

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from graphfit.graph import Model, Node
-from graphfit.profiles import Profile
+from graphfit.profiles import Profile, Refusal
 from graphfit.simulate.blockers import Blocker, find_blockers
 from graphfit.simulate.crossings import Crossing, find_crossings
 from graphfit.simulate.latency import Estimator, Latency
@@ -68,6 +68,12 @@ class Simulation(Outline):
     def mac_share(self) -> float | None:
         """None if the model has no MACs, or their number is dynamic."""
         return self.accelerator_macs / self.macs if self.macs else None
+
+    @cached_property
+    def engines(self) -> dict[Node, tuple[str, list[Refusal]]]:
+        """For each step on an accelerator that has engines: its own, and why if that is a slow one."""
+        found = {step: self.plan.support.engine(step) for step in self.index_of if self.profile.engines}
+        return {step: (engine.name, why) for step, (engine, why) in found.items() if engine}
 
     @cached_property
     def latency(self) -> Latency:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from graphfit.graph import Node
 from graphfit.linting.finding import Detected, detector
 from graphfit.simulate.crossings import NATIVE_LAYOUT, in_device_layout, size_of
 from graphfit.simulate.simulation import Simulation
+from graphfit.simulate.work import accelerator_ms, planned_work
 from graphfit.wording import counted, in_bytes
 
 MANY = 100
@@ -47,7 +50,7 @@ def launch_bound(simulation: Simulation) -> Detected:
     """
     launch_ms = simulation.profile.cost.launch_us / 1e3
     work = simulation.estimator.on_accelerator
-    tiny = [step for step in simulation.index_of if work[step] < 2 * launch_ms]
+    tiny = [step for step in simulation.index_of if 0 < work[step] < 2 * launch_ms]
     if len(tiny) >= MANY and len(tiny) * launch_ms > simulation.latency.accelerator_ms / 2:
         share = len(tiny) * launch_ms / simulation.latency.accelerator_ms
         message = (
@@ -125,3 +128,29 @@ def tiny_partition(simulation: Simulation) -> Detected:
     if simulation.loads and 0 < len(tiny) < len(times):
         message = f"{len(tiny)} of the {len(times)} partitions are estimated to cost more than they save"
         yield f"{message}, such as {tiny[0]}", [node for partition in tiny for node in partition.nodes]
+
+
+@detector("GF306", "warning")
+def slow_engine(simulation: Simulation) -> Detected:
+    """Layers are on the accelerator, but on its slow engine.
+
+    Some accelerators have a fast engine for plain integer layers, and a general one for all else. The runtime
+    reports both as accelerated. For a float model, or one with the wrong kind of weights, run `graphfit
+    quantize` on the float original: it picks the scheme of the fast engine. `graphfit fix` rewrites the
+    layers that it can, and with `--approximate` it also rounds per-channel weights again to one scale.
+    """
+    causes: dict[tuple[str, int, str], list[Node]] = {}
+    for step, (engine, reasons) in simulation.engines.items():
+        if reasons and simulation.estimator.macs[step]:
+            causes.setdefault((engine, id(reasons[0].limit), str(reasons[0].found)), []).append(step)
+    estimator, cost = simulation.estimator, simulation.profile.cost
+    for (engine, *_), steps in causes.items() if simulation.loads else ():
+        ops = " or ".join(dict.fromkeys(step.op_type for step in steps))
+        reason = replace(simulation.engines[steps[0]][1][0], op=ops).message
+        macs = sum(estimator.macs[step] or 0 for step in steps)
+        message = f"the slow {engine} engine runs {counted(len(steps), 'layer')}"
+        message += f" with {macs / simulation.accelerator_macs:.0%} of the accelerator's MACs"
+        fast = sum(accelerator_ms(planned_work(simulation.plan, step), cost) for step in steps)
+        slow = sum(estimator.on_accelerator[step] for step in steps)
+        message += f" (an estimated {slow:.2g} ms against {fast:.2g} ms)" if cost.is_fitted else ""
+        yield f"{message}: {reason}", [simulation.plan.listed[step][0] for step in steps]
