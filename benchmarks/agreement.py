@@ -22,7 +22,7 @@ from graphfit.runtimes import Placement, is_installed, open_toolchain
 
 COLUMNS = (
     *("target", "set", "files", "compiled", "split", "partitions exact", "floor", "CPU types exact", "floor"),
-    *("CPU precision", "CPU recall", "whole or not", "split called clean"),
+    *("CPU precision", "CPU recall", "whole or not", "split called clean", "MACs on the right engine"),
 )
 
 
@@ -34,6 +34,7 @@ def row(target: str, name: str, total: Counter[str]) -> str:
     cells += [share("partitions", "files"), share("floor partitions", "files")]
     cells += [share("types", "compiled"), share("floor types", "compiled")]
     cells += [share("right", "predicted"), share("right", "real"), share("whole", "files"), total["missed"]]
+    cells += [share("engines", "macs")]
     return f"| {' | '.join(map(str, cells))} |"
 
 

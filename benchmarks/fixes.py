@@ -139,6 +139,12 @@ def random_table(bench: Bench, sources: Sources, approximate: bool) -> Iterator[
             output, result = bench.fixed(path, stage, approximate=stage == "approximate")
             placements.append(bench.toolchain.place(output) if result.applied else placements[0])
             total["made worse"] += standing(placements[-1]) > standing(placements[0])
+            cycles = placements[0].cycles, placements[-1].cycles
+            if cycles[0] and cycles[1]:
+                # What was on the CPU had no cycles, so only the same placement compares.
+                is_same = standing(placements[-1]) == standing(placements[0])
+                total["placed as before, with more cycles"] += is_same and cycles[1] > cycles[0]
+                total["placed better, with more cycles"] += not is_same and cycles[1] > cycles[0]
             total["not verified"] += bool(result.applied) and not result.verified
             total["a rule failed the check"] += any(entry.is_fault for entry in result.left_out)
         if bench.details:
@@ -218,7 +224,8 @@ def arguments() -> argparse.Namespace:
     add("--suite", type=Path, help="a folder of ONNX operator cases, each with its input and outputs as .npz")
     add("--model", action="append", metavar="PATTERN", help="only the models and cases with such a name")
     add("--unfit", action="store_true", help="leave out the operator cases that fit as exported")
-    add("--random", type=int, default=0, metavar="N", help="also the random graphs of the first N seeds")
+    add("--random", type=int, default=0, metavar="N", help="also N random graphs")
+    add("--seed", type=int, default=0, help="that of the first random graph")
     add("--approximate", action="store_true", help="add a column for fix --approximate")
     add("--work", type=Path, help="keep the frozen, simplified and fixed models here")
     add("--cache", type=Path, help="keep the toolchains' verdicts here")
@@ -257,7 +264,8 @@ def main() -> None:
     has_models = {"onnx": args.corpus or args.suite, "tflite": args.tflite_corpus}
     with tempfile.TemporaryDirectory() as scratch:
         work = args.work or Path(scratch)
-        sources = Sources(work, args.corpus, args.tflite_corpus, args.suite, seeds=range(args.random))
+        seeds = range(args.seed, args.seed + args.random)
+        sources = Sources(work, args.corpus, args.tflite_corpus, args.suite, seeds=seeds)
         for profile in list_profiles():
             if has_models[profile.format] and profile.name in (args.target or [profile.name]):
                 report(profile, sources, args)

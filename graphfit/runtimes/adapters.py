@@ -41,6 +41,8 @@ class Adapter:
     no_driver: tuple[str, ...] = ()
     #: For a kind of device that needs one, its own subclass of `Toolchain`, as "module:Class".
     on_device: Mapping[str, str] = field(default_factory=dict)
+    #: The adapter that serves on this machine, if it is installed and this one is not.
+    stand_in: str | None = None
 
     @property
     def is_ort(self) -> bool:

@@ -19,6 +19,8 @@ class PlacedNode:
     reason: str | None = None
     #: True if no node of the file matches; `name` is then the toolchain's.
     inserted: bool = False
+    #: The unit within the accelerator that does its MACs, where the toolchain tells.
+    engine: str | None = None
 
 
 @dataclass(frozen=True)

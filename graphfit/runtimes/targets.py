@@ -15,7 +15,7 @@ from graphfit.profiles.schema import Toolchain as ToolchainTable
 from graphfit.runtimes.adapters import COMMAND, CPU_ADAPTERS, find_adapter
 from graphfit.runtimes.devices import Device
 from graphfit.runtimes.errors import MissingToolchainError
-from graphfit.runtimes.toolchain import Toolchain, open_toolchain
+from graphfit.runtimes.toolchain import Toolchain, is_installed, open_toolchain
 from graphfit.runtimes.worker.ort import LEVELS
 
 
@@ -61,8 +61,10 @@ def runtime_of(
     if delegate is not None:
         if profile.format != "tflite":
             raise InputError(f"--delegate {delegate}: a delegate is for TFLite models")
-        kept = own if declared and declared.adapter == "litert-delegate" else {}
-        return Runtime("litert-delegate", {**kept, **(options or {}), "path": _located(delegate, device)})
+        given = {**(options or {}), "path": _located(delegate, device)}
+        if declared and find_adapter(declared.adapter).required == "path":
+            return Runtime(declared.adapter, own | given)
+        return Runtime("litert-delegate", given)
     if declared is None:
         way = (
             "give its delegate with --delegate PATH"
@@ -72,7 +74,12 @@ def runtime_of(
         raise MissingToolchainError(f"the {profile.name} profile names no toolchain; {way}")
     if find_adapter(declared.adapter).format not in (None, profile.format):
         raise InputError(f"{profile.path}: the adapter {declared.adapter} takes no {profile.format} models")
-    return Runtime(declared.adapter, {**own, **(options or {})})
+    own |= options or {}
+    other = find_adapter(declared.adapter).stand_in
+    may_stand_in = other and device.kind == "local" and "path" not in (options or {})
+    if other and may_stand_in and not is_installed(declared.adapter, own) and is_installed(other, own):
+        return Runtime(other, {key: value for key, value in own.items() if key != "path"})
+    return Runtime(declared.adapter, own)
 
 
 def options_of(declared: ToolchainTable) -> dict[str, str]:

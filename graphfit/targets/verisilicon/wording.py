@@ -12,4 +12,4 @@ def refusals(log: str) -> dict[str, str]:
     return dict.fromkeys(names, "the VX delegate does not support it")
 
 
-WORDINGS.add("verisilicon", Wording(refusals=refusals))
+WORDINGS.add("verisilicon", Wording(error=r"^E \[\S+:\d+\]", refusals=refusals))

@@ -1,0 +1,146 @@
+"""The VX delegate on the driver or its simulator, and acuitylite's compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Callable  # noqa: UP035
+
+import numpy as np
+
+from graphfit.runtimes.worker.base import Session, package_version
+from graphfit.runtimes.worker.litert import InterpreterSession
+
+#: With these the driver prints the engine and the cycles of each operation as it compiles.
+LOGGING = {"VIV_VX_DEBUG_LEVEL": "1", "NN_EXT_SHOW_PERF": "1"}
+#: The simulator's switch for accepting commands without carrying them out.
+SKIP_EXECUTION = "_ZN11StateParser18m_SkippedExecutionE"
+#: Parts a log from that of the try before it.
+AGAIN = "graphfit: compiling again"
+INTERFACE = ("acuitylib.interface.importer", "acuitylib.interface.exporter")
+LOAD = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+
+
+def _simulator() -> Path | None:
+    """Its folder. A board has the real driver instead."""
+    folder = Path(os.environ.get("VIVANTE_SDK_DIR", "/none"))
+    return folder if (folder / "lib" / "libEmulator.so").is_file() else None
+
+
+class DelegateSession(InterpreterSession):
+    forks = True
+
+    def __init__(self, model: Path, options: dict[str, str]) -> None:
+        own = {key: value for key, value in options.items() if key not in ("chip", "verbose")}
+        if folder := _simulator():
+            os.environ["VSIMULATOR_CONFIG"] = options["chip"]
+            if "skip_verdict" not in options:
+                _compile(folder, model, own)
+            _start(folder)
+        super().__init__(model, own)
+
+    @classmethod
+    def versions(cls, options: dict[str, str]) -> dict[str, str]:
+        if (folder := _simulator()) is None:
+            return super().versions(options)
+        # The simulator starts as it is loaded, and would not survive this process's forks.
+        trial = subprocess.run([sys.executable, "-c", LOAD, options["path"]], capture_output=True, text=True)
+        if trial.returncode:
+            raise ImportError(f"the delegate does not load: {trial.stderr.rpartition('Error: ')[2].strip()}")
+        return {**super().versions({}), "vivante-simulator": (folder / "VERSION").read_text().split()[-1]}
+
+
+def _start(simulator: Path) -> None:
+    # The package's TIM-VX has an older copy of this inside, which crashes on the package's driver.
+    ctypes.CDLL(str(simulator / "lib" / "libovxlib.so"), ctypes.RTLD_GLOBAL)
+
+
+def _compile(simulator: Path, model: Path, options: dict[str, str]) -> None:
+    """The driver compiles each partition as it is first invoked, so only that shows its failures."""
+
+    def invoke(is_dry: bool) -> None:
+        os.environ.update(LOGGING)
+        _start(simulator)
+        session = InterpreterSession(model, options)
+        ctypes.CDLL("libOpenVX.so.1").vxCreateContext()
+        with suppress(ValueError):
+            ctypes.c_uint.in_dll(ctypes.CDLL("libEmulator.so"), SKIP_EXECUTION).value = is_dry
+        _run_on_ones(session)
+
+    # A network takes hours on the simulated shader. A node on the CPU may need true values, though.
+    error = _in_child(lambda: invoke(True))
+    if error and "Vx Delegate" not in error:
+        if _in_child(lambda: _run_on_ones(InterpreterSession(model, {}))):
+            return  # The model takes no such input anywhere.
+        print(AGAIN, flush=True)
+        error = _in_child(lambda: invoke(False))
+    if error:
+        raise RuntimeError(error)
+
+
+def _run_on_ones(session: InterpreterSession) -> None:
+    details = session.interpreter.get_input_details()
+    session.run({f"#{each['index']}": np.ones(each["shape"], each["dtype"]) for each in details})
+
+
+def _in_child(action: Callable[[], None]) -> str:
+    """Returns its error, and shares its crash. A simulator that has skipped commands computes wrongly."""
+    reading, writing = os.pipe()
+    seconds_left = signal.alarm(0)
+    child = os.fork()
+    signal.alarm(seconds_left)
+    if child == 0:
+        try:
+            action()
+        except Exception as error:
+            os.write(writing, (str(error) or type(error).__name__).encode()[:4000])
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os._exit(0)
+    os.close(writing)
+    status = os.waitpid(child, 0)[1]
+    if os.WIFSIGNALED(status):
+        os.kill(os.getpid(), os.WTERMSIG(status))
+    with os.fdopen(reading, errors="replace") as pipe:
+        return pipe.read() or ("the driver ended the process" if status else "")
+
+
+class CompilerSession(Session):
+    """Makes one network binary of the whole model, or fails."""
+
+    forks = True
+
+    @classmethod
+    def versions(cls, options: dict[str, str]) -> dict[str, str]:
+        return package_version("acuitylite")
+
+    @classmethod
+    def preload(cls) -> None:
+        for module in INTERFACE:
+            import_module(module)
+
+    def verdict(self) -> dict[str, Any]:
+        importer, exporter = map(import_module, INTERFACE)
+        with tempfile.TemporaryDirectory() as folder:
+            # What it calls a licence is the chip's name.
+            chip = Path(folder, "chip.txt")
+            chip.write_text(self.options["chip"])
+            network = importer.TFLiteLoader(str(self.model)).load()
+            exporter.OvxlibExporter(network).export(
+                f"{folder}/out/model", pack_nbg_only=True, licence=str(chip)
+            )
+            binary = next(Path(folder).rglob("*.nb"), None)
+            if binary is None or not binary.stat().st_size:
+                raise RuntimeError("acuitylite wrote no network binary")
+            if "compile_to" in self.options:
+                shutil.copyfile(binary, self.options["compile_to"])
+                shutil.copyfile(binary.with_name("nbg_meta.json"), f"{self.options['compile_to']}.json")
+        return {"report": {"ok": True, "partitions": 1, "cpu": []}}
