@@ -97,12 +97,11 @@ class Job:
         narrow = search.plainest(prepared.in_float())
         chosen = search.best(dict(zip(self.seen, feeds, strict=True))) if searches else narrow
         outcome = self._judged(chosen)
-        # All in float would pass, and be no integer model: it comes after everything else.
-        is_float = self.quantizer.scheme.wide == FLOAT
-        for safer in search.safer() if is_float and outcome.failures else ():
+        for safer in search.safer() if outcome.failures else ():
             if not (outcome := self._judged(safer)).failures:
                 break
-        waits = is_float and may_retry and outcome.fails_only_held_back
+        # All in float would pass, and be no integer model: it comes after everything else.
+        waits = self.quantizer.scheme.wide == FLOAT and may_retry and outcome.fails_only_held_back
         if outcome.failures and searches and not waits and search.widest is not chosen:
             outcome = self._judged(search.widest)
         return replace(outcome, unraised_ms=narrow.simulation.latency.total_ms)

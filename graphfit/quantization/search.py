@@ -158,11 +158,16 @@ class Search:
         return best
 
     def safer(self) -> Iterator[Candidate]:
-        """After `best`: candidates that each leave half as many blocks in 8 bits as the one before."""
-        left = len(self._spared)
+        """After `best`: candidates that each leave half as many blocks in 8 bits as the one before.
+
+        They end where too few MACs are left in 8 bits to gain on the widest.
+        """
+        left, nodes = len(self._spared), self._model.graph.nodes
         while left := left // 2:
-            more = {node.name for block in self._spared[:-left] for node in block.to_raise}
-            candidate = self._raising(self._chosen | more)
+            raised = self._chosen | {node.name for block in self._spared[:-left] for node in block.to_raise}
+            if macs_of(node for node in nodes if node.name not in raised) <= CLOSE_ENOUGH * macs_of(nodes):
+                return
+            candidate = self._raising(raised)
             if self.narrow and candidate.fits_as_well_as(self.narrow):
                 yield candidate
 

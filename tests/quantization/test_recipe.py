@@ -268,3 +268,14 @@ def test_rockchip_gets_no_conversion_that_integer_and_float_layers_share(tmp_pat
     (total,) = (node for node in shared.graph.node if node.name == "sum")
     total.input[1] = total.input[1].removesuffix("_1")
     assert not graphfit.lint(shared, "rk3588").results[0].loads
+
+
+def test_a_loud_sample_that_was_held_back_does_not_leave_the_model_in_float(tmp_path):
+    layers = "  ".join(f"t{at + 1} = Conv(t{at}, w{at})" for at in range(8))
+    turns = {f"w{at}": np.linalg.qr(normal(16, 16))[0][..., None, None] for at in range(8)}
+    model = parse(f"(float[1,16,8,8] t0) => (float[1,16,8,8] t8) {{ {layers} }}", turns)
+    feeds = [{"t0": normal(1, 16, 8, 8, scale=2 if at == 1 else 1)} for at in range(16)]
+    result = graphfit.quantize(model, "rk3588", feeds, tmp_path / "q.onnx", min_cosine=0.9993)
+    assert result.passed
+    assert result.narrow_mac_share > 0
+    assert "others were held back" in result.warnings[0]
