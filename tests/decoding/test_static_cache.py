@@ -101,6 +101,12 @@ def test_frozen_sizes_are_checked_over_many_tokens_too(make, count, past):
     assert (result.generation.same_answers, result.generation.has_real_tokens) == (len(PROMPT) + 16, True)
 
 
+def test_unfused_attention_hides_keys_with_a_number_that_float16_holds():
+    sizes = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 7}
+    result = graphfit.fix(genai(), "qnn-htp", dims=sizes)
+    assert "GF402" not in [each.code for each in result.after.findings]
+
+
 def test_a_cache_is_known_by_its_form_whatever_its_names():
     model = decoder(layers=1)
     names = {"past_key_values.0.key": "a", "past_key_values.0.value": "b", "present.0.key": "c"}

@@ -248,7 +248,8 @@ def _mixed(weights: Term, values: Term) -> Term:
 
 
 def _hidden_unless(visible: Term, scores: Term) -> Term:
-    return where(visible, scores, float(np.finfo(scores.dtype).min))
+    is_half = scores.build.arithmetic.narrows(scores.tensor)
+    return where(visible, scores, -FLOAT16_MAX if is_half else float(np.finfo(scores.dtype).min))
 
 
 def _by_head(x: Term, heads: int) -> Term:
