@@ -21,7 +21,7 @@ class Registry(Generic[Entry]):
     def __init__(self, package: str, part: str) -> None:
         self._package, self._part = package, part
         self._entries: dict[str, Entry] = {}
-        self._is_loaded = False
+        self._pending: list[str] | None = None
 
     def add(self, name: str, entry: Entry) -> None:
         if name in self._entries:
@@ -29,18 +29,24 @@ class Registry(Generic[Entry]):
         self._entries[name] = entry
 
     def entries(self) -> dict[str, Entry]:
-        if not self._is_loaded:
-            _import_whole(self._package)
-            for vendor in vendors():
-                name = f"{vendor.__name__}.{self._part}"
-                if hasattr(vendor, "__path__") and find_spec(name):
-                    _import_whole(name)
-            self._is_loaded = True
+        self._load(until=None)
         return self._entries
+
+    def _load(self, until: str | None) -> None:
+        """One target's lint need not import every vendor's code."""
+        if self._pending is None:
+            parts = (f"{vendor.__name__}.{self._part}" for vendor in vendors() if hasattr(vendor, "__path__"))
+            self._pending = [self._package, *parts]
+        while self._pending and until not in self._entries:
+            name = self._pending[0]
+            if name == self._package or find_spec(name):
+                _import_whole(name)
+            self._pending = [each for each in self._pending if each != name]
 
     def named(self, name: str, where: str) -> Entry:
         """`where` is the file and key that ask for it."""
-        entries = self.entries()
+        self._load(until=name)
+        entries = self._entries
         if name not in entries:
             hint = suggest(name, entries) or f"; valid names: {', '.join(sorted(entries))}"
             raise InputError(f"{where}: unknown name '{name}'{hint}")

@@ -4,7 +4,6 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from fractions import Fraction
 from typing import Any
 
 from graphfit.graph import Tensor
@@ -94,7 +93,9 @@ def _parse(formula: str) -> ast.expr | None:
     return tree if isinstance(tree, ast.BinOp | ast.Call) else None
 
 
-def _value(node: ast.expr, sizes: Mapping[str, int]) -> Fraction:
+def _value(node: ast.expr, sizes: Mapping[str, int]) -> Any:
+    from fractions import Fraction  # Few files have formulas, and lint's start-up counts.
+
     match node:
         case ast.Name(id=name):
             return Fraction(sizes[name])

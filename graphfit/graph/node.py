@@ -52,7 +52,13 @@ class Node:
 
     @property
     def is_constant(self) -> bool:
-        return any(self.outputs) and all(output.is_constant for output in self.outputs if output)
+        found = False
+        for output in self.outputs:
+            if output.name:
+                if not output.is_constant:
+                    return False
+                found = True
+        return found
 
     def input(self, which: int | str) -> Tensor | None:
         """An input by position or by its name in the operator's definition; None if it is left out."""

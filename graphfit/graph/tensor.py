@@ -77,7 +77,7 @@ class Tensor:
         self.source: Any = None  # The format's own record, for writing back what the view leaves out.
 
     def __bool__(self) -> bool:
-        return bool(self.name)
+        return self.name != ""
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.type_name}, {self.shape})"
@@ -110,7 +110,7 @@ class Tensor:
         """The shape, all of which must be static."""
         if self.shape is None or None in self.shape:
             raise Unknown(f"the shape of {self.name} is not static")
-        return cast("tuple[int, ...]", self.shape)
+        return self.shape  # type: ignore[return-value]
 
     def dim(self, axis: int) -> int:
         """The size along one axis, which must be static."""
