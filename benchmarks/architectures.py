@@ -30,6 +30,19 @@ def timm(name: str, size: int = 224, **settings: Any) -> Maker:
     return lambda: (import_module("timm").create_model(name, **settings), image(size))
 
 
+def shallow(name: str) -> Maker:
+    """One of timm's whose depth is no setting, with two blocks in each stage."""
+
+    def make() -> Network:
+        network, example = timm(name)()
+        for path, blocks in list(network.named_modules()):
+            if path.endswith((".blocks", ".transformer_encoder")):
+                del blocks[2:]
+        return network, example
+
+    return make
+
+
 def transformer(name: str, size: int, **settings: Any) -> Maker:
     def make() -> Network:
         kind = getattr(import_module("transformers"), name)
@@ -57,12 +70,29 @@ def ssd_lite() -> Network:
     return network, example
 
 
+def one_stage(module: str, name: str) -> Maker:
+    """A detector of torchvision's, up to its heads."""
+
+    def make() -> Network:
+        detection = import_module("torchvision.models.detection")
+        trunk = vision("resnet18")()[0]
+        extra = import_module("torchvision.ops.feature_pyramid_network").LastLevelP6P7(256, 256)
+        pyramid = detection.backbone_utils._resnet_fpn_extractor(trunk, 0, [2, 3, 4], extra)
+        network = getattr(getattr(detection, module), name)(pyramid, num_classes=20)
+        network.forward = lambda x: network.head(list(network.backbone(x).values()))
+        return network, image(320)
+
+    return make
+
+
 SMALL_RESNET = {"model_type": "resnet", "depths": [1, 1, 1, 1], "out_indices": [4]}
 SMALL_DETR = {"backbone_config": SMALL_RESNET, "encoder_layers": 1, "decoder_layers": 2}
 SMALL_SWIN = {"image_size": 256, "window_size": 8, "embed_dim": 48, "depths": [2, 2, 2, 1]}
 SMALL_EFFICIENTNET = {"width_coefficient": 1.0, "depth_coefficient": 0.3, "hidden_dim": 1280}
 SMALL_BEIT = {"num_hidden_layers": 1, "use_relative_position_bias": True}
 ONE_BLOCK = {"num_hidden_layers": 1, "vocab_size": 1000}
+SMALL_DEBERTA = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536, **ONE_BLOCK}
+SMALL_DEFORMABLE = {**SMALL_DETR, "num_feature_levels": 1, "num_queries": 100}
 
 SETS: dict[str, dict[str, Maker]] = {
     # Under the names, and at the sizes, for which Qualcomm publishes times.
@@ -115,9 +145,6 @@ SETS: dict[str, dict[str, Maker]] = {
         "albert": transformer("AlbertForMaskedLM", 48, hidden_size=384, num_attention_heads=6, **ONE_BLOCK),
         "vit": timm("vit_tiny_patch16_224", depth=2),
         "distilbert": transformer("DistilBertForSequenceClassification", 128, n_layers=1, vocab_size=1000),
-    },
-    # No rule or lowering was written with these in view.
-    "held-out": {
         "yolov6n": yolo("yolov6n", 416),
         "yolo12n": yolo("yolo12n", 416),
         "yolov3-tiny": yolo("yolov3-tiny", 416),
@@ -140,6 +167,46 @@ SETS: dict[str, dict[str, Maker]] = {
         "conditional-detr": transformer("ConditionalDetrForObjectDetection", 320, **SMALL_DETR),
         "electra": transformer("ElectraForTokenClassification", 64, **ONE_BLOCK),
         "mobilebert": transformer("MobileBertForQuestionAnswering", 64, **ONE_BLOCK),
+        "coatnet": timm("coatnet_nano_rw_224", depths=(1, 1, 1, 1)),
+        "caformer": shallow("caformer_s18"),
+        "convit": timm("convit_tiny", depth=2, local_up_to_layer=1),
+        "swin-cr": timm("swinv2_cr_tiny_224", depths=(2, 1, 1, 1)),
+        "tnt": timm("tnt_s_patch16_224", depth=1),
+        "shvit": timm("shvit_s1", depth=(1, 1, 1)),
+        "eva": timm("eva02_tiny_patch14_224", depth=1),
+        "resnest": timm("resnest14d"),
+        "eca-nfnet": timm("eca_nfnet_l0", depths=(1, 1, 1, 1)),
+        "botnet": timm("botnet26t_256", 256),
+        "segformer": transformer("SegformerForSemanticSegmentation", 224, depths=[1, 1, 1, 1]),
+        "dinov2": transformer("Dinov2ForImageClassification", 224, hidden_size=192, num_hidden_layers=1),
+        "convbert": transformer("ConvBertForSequenceClassification", 50, **ONE_BLOCK),
+        "mpnet": transformer("MPNetForQuestionAnswering", 50, **ONE_BLOCK),
+    },
+    # No rule or lowering was written with these in view.
+    "held-out": {
+        "yolov9t": yolo("yolov9t", 320),
+        "yolov8n-obb": yolo("yolov8n-obb", 416, "OBB"),
+        "yolo11n-seg": yolo("yolo11n-seg", 320, "Segmentation"),
+        "retinanet": one_stage("retinanet", "RetinaNet"),
+        "fcos": one_stage("fcos", "FCOS"),
+        "regnet-gn": timm("regnety_040_sgn"),
+        "poolformer-v2": shallow("poolformerv2_s12"),
+        "maxvit": timm("maxvit_pico_rw_256", 256, depths=(1, 1, 1, 1)),
+        "gcvit": timm("gcvit_xxtiny"),
+        "nest": shallow("nest_tiny"),
+        "hiera": timm("hiera_tiny_224", stages=(1, 1, 1, 1)),
+        "mvit-v2": shallow("mvitv2_tiny"),
+        "nextvit": timm("nextvit_small", depths=(1, 2, 5, 1)),
+        "efficientvit-m0": timm("efficientvit_m0", depth=(1, 1, 1)),
+        "crossvit": timm("crossvit_tiny_240", 240, depth=[[1, 1, 0]]),
+        "dab-detr": transformer("DabDetrForObjectDetection", 320, **SMALL_DETR),
+        "table-transformer": transformer("TableTransformerForObjectDetection", 352, **SMALL_DETR),
+        "yolos": transformer("YolosForObjectDetection", 320, hidden_size=192, num_hidden_layers=2),
+        "deformable-detr": transformer("DeformableDetrForObjectDetection", 320, **SMALL_DEFORMABLE),
+        "deeplab-v3": vision("deeplabv3_mobilenet_v3_large", 320, weights_backbone=None),
+        "rexnet": timm("rexnet_100", depth_mult=0.5),
+        "roberta": transformer("RobertaForSequenceClassification", 64, **ONE_BLOCK),
+        "deberta-v2": transformer("DebertaV2ForTokenClassification", 64, **SMALL_DEBERTA),
     },
 }
 
@@ -161,9 +228,9 @@ def export(make: Maker, path: Path) -> None:
     torch.manual_seed(0)
     network, example = make()
     with torch.no_grad():
-        # Untrained biases are zero and scales are one, and compilers would drop or merge them.
+        # Untrained biases and some last layers are zero, and scales are one. Compilers would drop those.
         for values in [*network.parameters(), *network.buffers()]:
-            if values.ndim == 1 and values.is_floating_point():
+            if values.is_floating_point() and (values.ndim == 1 or not values.any()):
                 values.add_(torch.rand_like(values) / 20)
         torch.onnx.export(
             Deployed(network).eval(), (example,), path, dynamo=False, opset_version=17, input_names=["x"]

@@ -89,6 +89,12 @@ class Mover:
             self.settled.pop(other, None)
         return touched
 
+    def force(self, rule: Rule, node: Node) -> bool:
+        """Make one step whatever it costs, if the rule applies."""
+        start, self._budget = self.editor.journal.position, STEPS_PER_MOVE
+        change = self._attempt(rule, node, is_first=True) if rule in self._rules else None
+        return change is not None and self._pursue(rule, node, change, start, 0, None) is not None
+
     def _case(self, node: Node) -> Hashable:
         """What a move mostly depends on: layers repeat, and a search that failed on some fails on all."""
         operands = tuple(

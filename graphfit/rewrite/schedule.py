@@ -7,7 +7,8 @@ from graphfit.graph import Graph, Node
 from graphfit.rewrite.editor import Editor
 from graphfit.simulate.policies import feeders
 
-REORDER_NODES = "reorder-nodes"
+# These rules move no node off the CPU, so only the whole model shows their gain.
+REORDER_NODES, JOIN_OUTPUTS, INDEX_ON_FOUR_AXES = "reorder-nodes", "join-outputs", "index-on-four-axes"
 
 
 def in_stages(graph: Graph, on_cpu: Collection[Node]) -> list[Node]:

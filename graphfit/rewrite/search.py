@@ -18,7 +18,7 @@ from graphfit.rewrite.editor import Editor, is_live
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
-from graphfit.rewrite.schedule import REORDER_NODES, reorder
+from graphfit.rewrite.schedule import INDEX_ON_FOUR_AXES, JOIN_OUTPUTS, REORDER_NODES, reorder
 from graphfit.rewrite.standing import Standing
 from graphfit.simulate import simulate
 from graphfit.simulate.window import is_wide, neighbours
@@ -41,8 +41,7 @@ class Search:
     ) -> None:
         self.editor, self._profiles = editor, profiles
         self._has_approximate = any(rule.kind is Kind.APPROXIMATE for rule in rules)
-        usable = (rule for rule in rules if editor.model.format in rule.formats)
-        self._reordering = next((rule for rule in usable if rule.name == REORDER_NODES), None)
+        self._by_name = {rule.name: rule for rule in rules if editor.model.format in rule.formats}
         self.standing = self.first = self._simulate()
         self.ledger = Ledger(editor, self.standing.simulations)
         self._rounds = 0
@@ -77,8 +76,10 @@ class Search:
         # Plain gains first: there is no point in curing a node that can be dropped.
         self.mover.approximate = False
         self._round(depth=0)
+        self._try_on_whole(INDEX_ON_FOUR_AXES)
         self._settle()
         self._reorder()
+        self._try_on_whole(JOIN_OUTPUTS)
         if self._has_approximate and self.ledger.total.penalty:
             self.mover.approximate = True
             self._settle()
@@ -115,7 +116,7 @@ class Search:
                 break
 
     def _reorder(self) -> None:
-        if self._reordering is None or not self.standing.is_cut:
+        if REORDER_NODES not in self._by_name or not self.standing.is_cut:
             return
         journal, start = self.editor.journal, self.editor.journal.position
         reorder(self.editor, self.standing.on_cpu)
@@ -124,8 +125,24 @@ class Search:
             journal.seek(start)
             return
         self.standing = after
-        step = Step(self._reordering, self.editor.model.graph.name, journal.position + 1)
+        step = Step(self._by_name[REORDER_NODES], self.editor.model.graph.name, journal.position + 1)
         journal.do(partial(self.steps.append, step), self.steps.pop)
+
+    def _try_on_whole(self, name: str) -> None:
+        """Keep a rule's step at a CPU node if it joins partitions. The first that does not ends the tries."""
+        journal, rule = self.editor.journal, self._by_name.get(name)
+        for node in self.standing.on_cpu:
+            start = journal.position
+            if rule is None or not self.standing.is_cut:
+                return
+            if not (is_live(node) and self.mover.force(rule, node)):
+                continue
+            after = self._simulate()
+            if after.cuts >= self.standing.cuts or not after.is_no_worse_than(self.standing):
+                journal.seek(start)
+                return
+            self.standing = after
+            self.ledger.adopt(after.simulations)
 
     def _round(self, depth: int) -> bool:
         journal, before, cost = self.editor.journal, self.standing, self.ledger.total

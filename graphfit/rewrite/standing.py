@@ -126,6 +126,10 @@ class Standing:
         return any(1 < rank.partitions < NO_PARTITION for rank in self.ranks)
 
     @property
+    def cuts(self) -> int:
+        return sum(rank.partitions - 1 for rank in self.ranks)
+
+    @property
     def is_all_on_cpu(self) -> bool:
         return all(rank.partitions == NO_PARTITION for rank in self.ranks)
 

@@ -25,7 +25,7 @@ def test_the_figures_of_a_row():
     total = sum((tally(real, predicted) for real, predicted in pairs), Counter())
     assert (
         row("t", "s", total)
-        == "| t | s | 4 | 3 | 2 | 50.0% | 25.0% | 33.3% | 33.3% | 50.0% | 66.7% | 75.0% | 1 |"
+        == "| t | s | 4 | 3 | 2 | 50.0% | 25.0% | 33.3% | 33.3% | 50.0% | 66.7% | 75.0% | 1 | - |"
     )
 
 

@@ -80,7 +80,8 @@ CASES = {
 
 def test_every_code_has_a_case_and_a_manual():
     manuals = {code: manual for code, manual in catalogue().items() if code < "GF500"}
-    assert manuals.keys() == {*CASES, "GF404", "GF405", "GF406"}  # Those have theirs in tests/numerics.
+    # Those have theirs in test_engines.py and tests/numerics.
+    assert manuals.keys() == {*CASES, "GF306", "GF404", "GF405", "GF406"}
     assert all(manual.summary.endswith(".") and "\n\n" in manual.text for manual in manuals.values())
 
 

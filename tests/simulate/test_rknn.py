@@ -33,8 +33,13 @@ FLOATS = {
     "pair": [1, 1],
     "no_pair": [0, 0],
     "queries": np.arange(1024).reshape(1, 4, 16, 16) / 1024,
-    "window_mask": -np.arange(196).reshape(1, 4, 1, 7, 7),
+    "window_mask": -np.arange(98).reshape(1, 2, 1, 7, 7),
     "bank": np.ones((2, 1, 1, 256)),
+    "dozen_gains": np.ones(12),
+    "by_pixel": np.ones((12, 1, 3, 3)),
+    "fours": np.ones(4),
+    "means": np.zeros(4),
+    "variances": np.full(4, 2),
 }
 INTS = {
     "i0": [0],
@@ -78,7 +83,7 @@ INTS = {
     "four_heads": [1, 16, 4, 16],
     "two_groups": [1, 2, -1],
     "odd_image": [1, -1, 7, 7],
-    "by_window": [1, 4, 3, 7, 7],
+    "by_window": [2, 2, 3, 7, 7],
     "scores": [4, 3, 7, 7],
     "odd_parts": [4, 7, 3, 3, 12],
     "ones": [1, 1, 1],
@@ -87,6 +92,15 @@ INTS = {
     "sequences": [4, 16, 16],
     "by_anchor": [1, 2, 8, 5, 5],
     "anchors": [1, 50, 8],
+    "by_anchor_rows": [1, -1, 3],
+    "tokens": [1, 49, -1],
+    "by_head": [1, 2, 24, 49],
+    "plain_rows": [-1, 7],
+    "i8": [8],
+    "i16": [16],
+    "radix": [1, 2, 32, 48, 48],
+    "patch_rows": np.arange(16).reshape(8, 2).T,
+    "unfolded": [1, 32, 64],
 }
 CONSTANTS = {name: np.float32(value) for name, value in FLOATS.items()}
 CONSTANTS |= {name: np.array(value, np.int64) for name, value in INTS.items()}
@@ -128,7 +142,44 @@ TWO_HEADS = "a = Tanh(x) p = MatMul(a, matrix) q = MatMul(a, other_matrix) y = %
 WIDE_POOL = "y = AveragePool<kernel_shape=[{0},{0}], strides=[{0},{0}], ceil_mode=1, count_include_pad=1>(x)"
 # The input's shape, the nodes, and the operators left on the CPU: None if the compiler gives up.
 ASSIGNMENT = "a = Tanh(x) p = Slice(x, i0, i2, i3) u = Sigmoid(p) s = ScatterND(a, %s, u) y = Tanh(s)"
+LEVELS = """a = MaxPool<kernel_shape=[2,2]>(x) b = MaxPool<kernel_shape=[3,3]>(a)
+    t = Transpose<perm=[0,2,3,1]>(a) u = Transpose<perm=[0,2,3,1]>(b) p = Reshape(t, by_anchor_rows)
+    q = Reshape(u, by_anchor_rows) y = Concat<axis=1>(p, q)"""
+PLANE_TO_TOKENS = """a = Conv<group=12>(x, by_pixel) t = Transpose<perm=[0,2,3,1]>(a) r = Reshape(t, tokens)
+    m = LayerNormalization<axis=-1, epsilon=0.01>(r, dozen_gains, dozen_gains) u = Transpose<perm=[0,2,1]>(m)
+    y = ReduceMean<axes=[2]>(u)"""
+ROTARY = """a = Tanh(x) o = Slice(a, i1, end, i3, i2) n = Neg(o) e = Slice(a, i0, end, i3, i2)
+    p = Unsqueeze(n, last) q = Unsqueeze(e, last) c = Concat<axis=-1>(p, q) r = Reshape(c, eights)
+    y = Tanh(r)"""
+UNFOLD = """a = Tanh(x) r = Gather<axis=2>(a, patch_rows) c = Gather<axis=4>(r, patch_rows)
+    t = Transpose<perm=[0,1,2,4,3,5]>(c) u = Reshape(t, unfolded) y = Tanh(u)"""
+SOFTMAX_ROWS = """a = MaxPool<kernel_shape=[2,2]>(x) r = Reshape(a, plain_rows) p = Softmax<axis=1>(r)
+    s = Reshape(p, back) g = GlobalAveragePool(s) f = Flatten(g) y = Gemm<transB=1>(f, narrow)"""
+SLICED_HEADS = """a = MaxPool<kernel_shape=[2,2]>(x) h = Reshape(a, by_head) q = Slice(h, i0, i8, i2)
+    k = Slice(h, i8, i16, i2) v = Slice(h, i16, end, i2) t = Transpose<perm=[0,1,3,2]>(q) s = MatMul(t, k)
+    p = Softmax<axis=-1>(s) w = Transpose<perm=[0,1,3,2]>(v) y = MatMul(p, w)"""
+STANDARDISED = """w, m, v = BatchNormalization<training_mode=1>(queries, fours, fours, means, variances)
+    y = Add(x, w)"""
 CASES = {
+    "levels of 6 channels": ("1,6,6,6", LEVELS, {"Reshape"}),
+    "levels of 24 channels": ("1,24,6,6", LEVELS, set()),
+    "a ragged plane to tokens": ("1,12,9,9", PLANE_TO_TOKENS, {"Reshape"}),
+    "rotary pairs": ("1,8,8,8", ROTARY, set()),
+    "unfold": ("1,8,16,16", UNFOLD, set()),
+    "softmax of rows": ("1,3,8,8", SOFTMAX_ROWS, set()),
+    "sliced heads": ("1,48,8,8", SLICED_HEADS, set()),
+    "standardised weights": ("1,4,16,16", STANDARDISED, None),
+    "split attention": (
+        "1,64,48,48",
+        "a = Relu(x) r = Reshape(a, radix) y = ReduceSum<keepdims=0>(r, i1)",
+        {"Reshape"},
+    ),
+    "one slice assigned twice": (
+        "1,8,8,8",
+        ASSIGNMENT.replace("y = Tanh(s)", "t = ScatterND(s, one_axis, u) y = Tanh(t)") % "one_axis",
+        {"ScatterND"},
+    ),
+    "a computed numerator": ("1,4,8,8", "a = Sigmoid(x) c = Clip(a, half, half) y = Div(c, a)", set()),
     "division in int8": (
         "1,8,8,8",
         "a = QuantizeLinear(x, q_step, q_zero) b = DequantizeLinear(a, q_step, q_zero) c = Sigmoid(b) "
@@ -311,6 +362,10 @@ SCHEDULES = {
     "in order": ("a = Relu(x) b = Sinh(a) c = Tanh(a) d = Cosh(b) y = Mean(c, d)", 2),
     "a Transpose waits": ("a = Relu(x) c = Transpose<perm=[0,3,1,2]>(a) b = Sinh(a) y = Mean(c, b)", 2),
     "a no-op is no layer": ("a = Relu(x) b = Sinh(a) c = Identity(b) d = Cosh(c) y = Cast<to=1>(d)", 1),
+    "integers between CPU layers": (
+        "i = Cast<to=7>(x) r = Reshape(i, one_row) s = CumSum(r, third) y = Neg(s)",
+        2,
+    ),
     "casts for And": ("a = Less(x, one) b = Less(x, half) c = And(a, b) y = Cast<to=1>(c)", 2),
 }
 
@@ -420,6 +475,26 @@ def test_fix_goes_around_the_importer(name, cure, tmp_path):
     assert result.verified
     assert cure in {each.rule for each in result.applied}
     assert predicted(tmp_path / "fixed.onnx") == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"),
+    [
+        ("ragged planes", "reshape-in-steps"),
+        ("a ragged plane to tokens", "reshape-in-steps"),
+        ("levels of 6 channels", "join-levels-as-images"),
+        ("split attention", "add-channel-groups"),
+        ("standardised weights", "fold-constants"),
+    ],
+)
+def test_fix_leaves_one_partition(name, cure, tmp_path):
+    path = tmp_path / "fixed.onnx"
+    result = graphfit.fix(model(*CASES[name][:2]), "rk3588", path, config=False)
+    assert (result.verified, result.after.partitions) == (True, 1)
+    assert cure in {each.rule for each in result.applied}
+    if is_installed("rknn"):
+        with open_toolchain("rknn", {"chip": "rk3588"}) as toolchain:
+            assert toolchain.place(path).partitions == 1
 
 
 def test_fix_puts_a_lookup_before_the_arithmetic_on_a_mask(tmp_path):

@@ -1,13 +1,18 @@
 """Rules for targets that compute on images, and take some operators only with four axes."""
 
+import numpy as np
+
 from graphfit.graph import Node, Tensor
+from graphfit.graph.order import in_dependency_order
 from graphfit.graph.views import kept_ranges, padding_of
 from graphfit.rewrite import Builder, Proposal, Replace, rule
 from graphfit.rewrite.axes import around, cut, pad
+from graphfit.rewrite.schedule import INDEX_ON_FOUR_AXES
 from graphfit.rulebook.rank._views import RESHAPES, in_place_of, viewed
 
 IMAGE_RANK = 4
 BROADCASTING = ("Max", "Min", "PRelu", "Pow", "Where")
+INDEX_ARITHMETIC = ("Add", "Cast", "CumSum", "Equal", "Mul", "Not", "Sub", "Where")
 
 
 def _widened(sizes: list[int], place: int, filler: int) -> list[int]:
@@ -46,6 +51,45 @@ def raise_rank(node: Node, build: Builder) -> Proposal:
             return in_place_of(build, result, node.output)
         del build.nodes[start:]
     return None
+
+
+@rule(INDEX_ON_FOUR_AXES, root=())
+def index_on_four_axes(gather: Node, build: Builder) -> Proposal:
+    """Compute the indices of a Gather on four axes throughout, as for RoBERTa's position numbers.
+
+    A compiler that gives most operators four axes would go to the accelerator and back for each Reshape
+    among them. It is kept only if it joins partitions.
+    """
+    if gather.op != "Gather" or gather.inputs[1].rank >= IMAGE_RANK:
+        return None
+    table, indices = gather.inputs
+    chain, pending = dict[Node, None](), [indices]
+    for tensor in pending:
+        node = tensor.made_by(*INDEX_ARITHMETIC)
+        if (
+            node
+            and node not in chain
+            and not (tensor.is_constant or tensor.is_float)
+            and node.graph is gather.graph
+        ):
+            chain[node] = None
+            pending += node.inputs
+    if not chain:
+        return None
+    images: dict[Tensor, Tensor] = {}
+
+    def image(tensor: Tensor) -> Tensor:
+        if tensor not in images:
+            images[tensor] = viewed(build, tensor, _widened(list(tensor.dims), 0, 1))
+        return images[tensor]
+
+    for node in in_dependency_order(chain):
+        if node.op == "CumSum":
+            axis = np.asarray(node.arg("axis")).item() % node.output.rank - node.output.rank
+            images[node.output] = build.again(node, image(node.inputs[0]), np.array(axis + IMAGE_RANK))
+        else:
+            images[node.output] = build.again(node, *map(image, node.inputs))
+    return build.reshape(build.again(gather, table, images[indices]), gather.output.dims)
 
 
 def _kept_range(reader: Node, output: Tensor) -> tuple[int, range] | None:

@@ -7,6 +7,7 @@ import numpy as np
 from graphfit.graph import Node
 from graphfit.graph.views import reduced_axes
 from graphfit.rewrite import Builder, Proposal, Skip, rule
+from graphfit.rewrite.axes import FEW_PIECES, combine, reshape
 from graphfit.rewrite.term import FLOAT16_MAX, FLOAT16_SMALLEST_NORMAL, Term
 from graphfit.rulebook.normalizations._moments import scaled_down
 
@@ -109,6 +110,18 @@ def reduce_by_halving(node: Node, build: Builder) -> Proposal:
         for part in left_over:
             x = x.op(op, part)
     return x.reshape(node.output.dims).tensor
+
+
+@rule("add-channel-groups", root="ReduceSum", cures_only=True)
+def add_channel_groups(node: Node, build: Builder) -> Proposal:
+    """Write the sum over the second of five axes, as in split attention, as that of slices of an image."""
+    x = Term.of(node, build)
+    if x.rank != 5 or reduced_axes(node) != [1] or not 1 < x.dims[1] <= FEW_PIECES or not x.tensor.size:
+        return None
+    batch, count, size, *plane = x.dims
+    image = Term(build, reshape(build, x.tensor, [batch, count * size, *plane]))
+    groups = [image.slice(1, index * size, (index + 1) * size).tensor for index in range(count)]
+    return build.reshape(combine(build, "Add", groups), node.output.dims)
 
 
 @rule("reduction-to-matmul", root=("ReduceMean", "ReduceSum"), cures_only=True)

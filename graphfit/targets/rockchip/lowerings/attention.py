@@ -52,6 +52,21 @@ def add_mask_in_place(add: Node, context: Context) -> Lowered | None:
     )
 
 
+@lowering("rknn-softmax-rows", roots=["Softmax"])
+def unflatten_softmax(softmax: Node, context: Context) -> Lowered | None:
+    """A Softmax along the last axis moves ahead of a Reshape that only merges the other axes."""
+    flatten, restore = softmax.inputs[0].made_by("Reshape"), next_node(softmax, "Reshape")
+    if not (flatten and restore and flatten.output.only_consumer) or softmax.output.rank != 2:
+        return None
+    scores = flatten.inputs[0]
+    if softmax.attrs["axis"] % 2 != 1 or scores.rank > 4 or scores.dim(-1) != softmax.output.dim(-1):
+        return None
+    moved = like(softmax, None, [scores], [between(scores, scores.dims)], {"axis": -1})
+    return Lowered(
+        [softmax, flatten, restore], [moved, like(restore, inputs=[moved.output, restore.inputs[1]])]
+    )
+
+
 def _products(softmax: Node) -> tuple[Node, Node] | None:
     """The products before and after the Softmax of an attention."""
     scores = softmax.inputs[0]

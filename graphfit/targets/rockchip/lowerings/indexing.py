@@ -19,14 +19,33 @@ def assign_slice(node: Node, context: Context) -> Lowered | None:
         return None
     if indices.dims != (*updates.dims, data.rank) or updates.rank != data.rank or not updates.size:
         return None
-    places = indices.array()
+    places, earlier = indices.array(), data.producer
+    if earlier and context.memo.get(earlier) == places.tobytes():
+        return None  # It merges the two that `x[..., :2] += y` is exported as, into one that is no slice.
     lines = enumerate(np.indices(updates.dims, sparse=True))
     cut = [a for a, line in lines if line.size != data.dim(a) or (places[..., a] != line).any()]
-    return (
-        Lowered([node], [like(node, "Concat", [data, updates], attrs={"axis": cut[0]})])
-        if len(cut) in (1, 2)
-        else None
-    )
+    if len(cut) not in (1, 2):
+        return None
+    joined = like(node, "Concat", [data, updates], attrs={"axis": cut[0]})
+    context.memo[joined] = places.tobytes()
+    return Lowered([node], [joined])
+
+
+@lowering("rknn-unfold", roots=["Gather"])
+def gather_windows(columns: Node, context: Context) -> Lowered | None:
+    """The two Gathers of PyTorch's Unfold run on four axes, and a Reshape follows them."""
+    rows = columns.inputs[0].made_by("Gather")
+    if rows is None or not rows.output.only_consumer or columns.output.rank != 6 or rows.inputs[0].rank != 4:
+        return None
+    if [(each.attrs["axis"], each.inputs[1].is_constant) for each in (rows, columns)] != [
+        (2, True),
+        (4, True),
+    ]:
+        return None
+    image = rows.inputs[0]
+    picked = between(image, (*image.dims[:2], rows.inputs[1].size, columns.inputs[1].size))
+    split = like(columns, "Reshape", [picked, constant(columns, columns.output.dims)])
+    return Lowered([columns, rows], [like(rows, outputs=[picked]), split], refusals=[])
 
 
 @lowering("rknn-one-index", roots=["Gather"])

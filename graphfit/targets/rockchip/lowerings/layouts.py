@@ -8,23 +8,26 @@ RKNN-Toolkit2 2.5.0 in float16: `fits_rk3588` gives the unit of 744 of 746 diffe
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.profiles import Refusal
 
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
 
 RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+RAGGED = "height x width is not a multiple of {group}"
+SUMS = ("ReduceMean", "ReduceSum")
+ARITHMETIC = ("Add", "Div", "Mul", "Sub")
 # Refused operators that are given four axes all the same.
 IMAGES_ON_CPU = {
-    *("ArgMax", "ArgMin", "Atan", "AveragePool", "Cast", "Conv", "ConvTranspose", "Cos", "Div", "Equal"),
+    *("ArgMax", "ArgMin", "Atan", "AveragePool", "Cast", "Conv", "ConvTranspose", "Cos", "Equal"),
     *("Erf", "Exp", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Log", "LogSoftmax"),
     *("MaxPool", "Not", "Pad", "Pow", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"),
-    *("Sin", "Slice", "TopK", "Transpose"),
+    *("Sin", "Slice", "TopK", "Transpose", *ARITHMETIC),
 }
 # Accepted operators that are not.
 OWN_AXES = ("HardSigmoid", "HardSwish")
@@ -32,11 +35,10 @@ OWN_AXES = ("HardSigmoid", "HardSwish")
 ANY_LAYOUT = ("Elu", "PRelu", "Sigmoid", "Softplus", "Tanh", "ThresholdedRelu")
 ACTIVATIONS = ("Clip", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Softplus", "Tanh")
 # Operators that bring their axis to the channels.
-ALONG_ONE_AXIS = ("CumSum", "GatherElements", "GLU", "ReduceMean", "ReduceSum")
+ALONG_ONE_AXIS = ("CumSum", "GatherElements", "GLU", *SUMS)
 
 
-@dataclass(frozen=True)
-class Held:
+class Held(NamedTuple):
     """How a layer holds a tensor."""
 
     dims: tuple[int, ...]
@@ -47,6 +49,10 @@ def as_image(dims: tuple[int, ...]) -> tuple[int, ...]:
     if len(dims) == 3:
         return (*dims[:2], 1, dims[2])
     return (*dims, 1, 1) if len(dims) == 2 else (1,) * (4 - len(dims)) + dims
+
+
+def around(dims: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    return math.prod(dims[:axis]), dims[axis], math.prod(dims[axis + 1 :])
 
 
 def _moves_whole_groups(old: Held, new: Held, group: int) -> bool:
@@ -81,6 +87,14 @@ def fits_rk3566(old: Held, new: Held, group: int) -> bool:
     return all(dims[2:] == (1, 1) and (dims[0] == 1 or dims[1] % group == 0) for dims in images)
 
 
+def misfit(target: str, old: Held, new: Held, reason: str, group: int) -> Refusal:
+    note = (
+        f"{target} computes on four axes, and reshapes {list(old.dims)} to {list(new.dims)} on the CPU, "
+        f"because {reason.format(group=group)}"
+    )
+    return Refusal("runtime", target, "Reshape", note=note)
+
+
 def axis_of(step: Node) -> int | None:
     """The axis along which the step works, if there is only one."""
     axes = np.ravel(step.arg("axes", ()) if step.op.startswith("Reduce") else step.arg("axis", ()))
@@ -90,6 +104,11 @@ def axis_of(step: Node) -> int | None:
 def held_by(step: Node | None, tensor: Tensor, plan: Plan) -> Held:
     """With no step, by the caller."""
     is_bound = step is not None and step.op == "Clip" and tensor in step.inputs[1:]
+    if step and step.op in SUMS and step.inputs[0].rank > 4 and (axis := axis_of(step)) is not None:
+        before, size, after = around(step.inputs[0].dims, axis)
+        return Held((before, 1 if tensor.producer is step else size, 1, after), True)
+    if step and step.op in ARITHMETIC and tensor.rank == 5 and step.output.dim(0) == 1:
+        return Held(tensor.dims[1:], plan.is_accepted(step))
     if step is None or tensor.rank > 4 or is_bound or step.op in OWN_AXES:
         return Held(tensor.dims, tensor.rank == 4)
     if not plan.is_accepted(step):
@@ -116,7 +135,8 @@ def _image(step: Node, tensor: Tensor) -> tuple[int, ...]:
         return image if is_result else (tensor.size // max(dims[axis], 1), dims[axis], 1, 1)
     is_last = axis == 3
     if step.op == "ReduceMean" and is_last:
-        return (1, dims[3], 1, math.prod(dims[:3]))
+        is_matrix = sum(size > 1 for size in data.dims) <= 2  # Transposes are enough for that.
+        return image if is_matrix else (1, dims[3], 1, math.prod(dims[:3]))
     is_transposed = step.op == "CumSum" and is_last and dims[0] == 1
     is_in_place = (step.op == "ReduceSum" and axis > 0) or (step.op != "ReduceMean" and axis == 1)
     if is_transposed or is_in_place or (data.dim(axis) == 1 and step.op != "CumSum"):

@@ -36,9 +36,11 @@ def _channel_axis(tensor: Tensor) -> int:
 def pad_before_transpose(pad: Node, context: Context) -> Lowered | None:
     """A Pad moves above a Transpose, where it may pad the channels, which go only in groups of 8."""
     data = pad.inputs[0]
-    if data.rank != 4 or joins_window(pad):
+    if data.rank not in (3, 4) or joins_window(pad):
         return None
-    axis = _channel_axis(data)
+    merge = data.made_by("Reshape")
+    is_product = merge and merge.inputs[0].made_by("MatMul") and merge.inputs[0].dim(-1) == data.dim(-1)
+    axis = data.rank - 1 if is_product else _channel_axis(data) if data.rank == 4 else 1
     if axis == 1 or not splits_group(pad, axis):
         return None
     note = (

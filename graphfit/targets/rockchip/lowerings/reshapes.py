@@ -11,15 +11,24 @@ from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import between, constant, like, whole_graph
 from graphfit.targets.rockchip.lowerings.layouts import (
     ACTIVATIONS,
+    ARITHMETIC,
+    RAGGED,
     RESHAPES,
+    SUMS,
     Held,
     fits_rk3566,
     fits_rk3588,
     held_by,
+    misfit,
 )
 
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
+
+WIDEST_IMAGE = 65536
+# The importer moves a wide Reshape past other readers.
+NEED_THEIR_WIDTH = ("Conv", "Max", "MaxPool", *SUMS)
+AROUND_PRODUCTS = (*ARITHMETIC, *RESHAPES, "Gather", "Slice", "Split", "Transpose")
 
 
 class _Reshaper:
@@ -52,8 +61,11 @@ class _Reshaper:
         old, new = held_by(source.producer, source, self._plan), held_by(reader, tensor, self._plan)
         if old.dims == new.dims:
             return
+        if self._is_too_wide(old, new, reader):
+            last = None  # The reader is the cause.
         if (source, new) not in self._made:
-            refusals = self._refusals(tensor, old, new)
+            is_free = _is_between_cpu_layers(source, reader, self._plan)
+            refusals = [] if is_free else self._refusals(tensor, old, new, reader)
             self._made[source, new] = tensor if last else self._insert(tensor, reader, refusals)
             if last and refusals and not self._splits_heads(old, new, source.producer, reader):
                 self._rename(last, refusals)
@@ -63,20 +75,23 @@ class _Reshaper:
             self._plan.redirect(tensor, view, reader)
 
     def _splits_heads(self, old: Held, new: Held, writer: Node | None, reader: Node | None) -> bool:
-        return old.is_packed and new.is_packed and self._fits(_by_head(old, writer), _by_head(new, reader), 8)
+        if not (old.is_packed and new.is_packed):
+            return False
+        return self._fits(_by_head(old, writer), _by_head(new, reader), 8)
 
-    def _refusals(self, tensor: Tensor, old: Held, new: Held) -> list[Refusal]:
+    def _is_too_wide(self, old: Held, new: Held, reader: Node | None) -> bool:
+        is_widened = new.is_packed and new.dims[3] > max(WIDEST_IMAGE, *old.dims)
+        return is_widened and self._reason == RAGGED and reader is not None and reader.op in NEED_THEIR_WIDTH
+
+    def _refusals(self, tensor: Tensor, old: Held, new: Held, reader: Node | None) -> list[Refusal]:
         target = self._plan.profile.name
         if tensor.type_name in ("int32", "int64"):
             note = f"{target} reshapes {tensor.type_name} tensors on the CPU"
-        elif self._fits(old, new, group := 8 if tensor.is_float else 16):
-            return []
-        else:
-            note = (
-                f"{target} computes on four axes, and reshapes {list(old.dims)} to {list(new.dims)} on the "
-                f"CPU, because {self._reason.format(group=group)}"
-            )
-        return [Refusal("runtime", target, "Reshape", note=note)]
+            return [Refusal("runtime", target, "Reshape", note=note)]
+        group = 8 if tensor.is_float else 16
+        if self._is_too_wide(old, new, reader):
+            return [misfit(target, old, new, f"that is wider than {WIDEST_IMAGE}", group)]
+        return [] if self._fits(old, new, group) else [misfit(target, old, new, self._reason, group)]
 
     def _rename(self, step: Node, refusals: list[Refusal]) -> None:
         step.op = step.kind = "Reshape"
@@ -98,9 +113,31 @@ class _Reshaper:
         return step.output
 
 
+def _is_between_cpu_layers(source: Tensor, reader: Node | None, plan: Plan) -> bool:
+    """There a Reshape of integers that nothing else reads is listed as the NPU's."""
+    if source.is_float or not (source.producer and source.only_consumer and reader):
+        return False
+    return not plan.is_accepted(source.producer) and not plan.is_accepted(reader)
+
+
+def _feeders(step: Node) -> list[Node]:
+    return [tensor.producer for tensor in step.inputs if tensor.producer]
+
+
+def _readers(step: Node) -> list[Node]:
+    return [reader for tensor in step.outputs for reader in tensor.consumers]
+
+
+def _reaches_product(step: Node, onward: Callable[[Node], list[Node]], hops: int = 6) -> bool:
+    if step.op == "MatMul":
+        return True
+    is_passed = step.op in AROUND_PRODUCTS and sum(not t.is_constant for t in step.inputs if t) == 1
+    return is_passed and hops > 0 and any(_reaches_product(each, onward, hops - 1) for each in onward(step))
+
+
 def _by_head(held: Held, step: Node | None) -> Held:
     """Around attention the heads go into the batch, and the Reshape that is left may fit the NPU."""
-    if step is None or step.op not in ("MatMul", "Split", "Transpose"):
+    if step is None or not (_reaches_product(step, _feeders) or _reaches_product(step, _readers)):
         return held
     batch, heads, depth, tokens = held.dims
     return Held((batch * heads, depth, 1, tokens), True) if depth % 8 == 0 else held
@@ -115,7 +152,7 @@ def reshape_on_rk3576(plan: Plan, graph: Graph) -> None:
 @whole_graph("rk3588-reshapes")
 def reshape_on_rk3588(plan: Plan, graph: Graph) -> None:
     """A Reshape runs on the NPU if height x width is a multiple of 8, and in a few other cases."""
-    _Reshaper(plan, fits_rk3588, "height x width is not a multiple of {group}").connect_all(graph)
+    _Reshaper(plan, fits_rk3588, RAGGED).connect_all(graph)
 
 
 @whole_graph("rk3566-reshapes")

@@ -13,7 +13,7 @@ from graphfit.targets.rockchip.lowerings.layouts import RESHAPES, as_image, axis
 
 MOVE_DATA = {
     *("Einsum", "GatherElements", "GLU", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
-    *("MatMul", "Resize", "Softmax", "Transpose", "Where"),
+    *("MatMul", "Resize", "Shuffle", "Softmax", "Transpose", "Where"),
 }
 # These become a Conv, after a Transpose unless they work along the channels.
 ALONG_CHANNELS = ("CumSum", "ReduceL2", "ReduceMean", "ReduceSum")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from graphfit.graph import Node
+from graphfit.graph import Graph, Node, Tensor
 from graphfit.graph.axes import permutation
-from graphfit.simulate.lowerings import Context, Lowered, between, like, lowering
+from graphfit.simulate.lowerings import Context, Lowered, between, constant, like, lowering, whole_graph
 from graphfit.simulate.lowerings.ort_patterns import next_node
+from graphfit.simulate.plan import Plan
 from graphfit.targets.rockchip.lowerings.attention import HEADS_OF_QKV
 
 # Orders of axes that it has layers for.
@@ -91,4 +92,57 @@ def merge_anchor_split(transpose: Node, context: Context) -> Lowered | None:
         like(transpose, None, [image], [last], {"perm": [0, 2, 3, 1]}),
         like(merge, inputs=[last, merge.inputs[1]]),
     ]
-    return Lowered([transpose, split, merge], into, refusals=[])
+    return Lowered([transpose, split, merge], into)
+
+
+def _level(rows: Tensor) -> Tensor | None:
+    """The image, with its channels last, whose pixels a Reshape makes these rows of."""
+    merge = rows.made_by("Reshape") if rows.only_consumer else None
+    if merge is None or not (image := merge.inputs[0]).is_static or image.rank != 4 or image.dim(0) != 1:
+        return None
+    swap = image.made_by("Transpose") if image.only_consumer else None
+    return image if (swap.attrs.get("perm") == [0, 2, 3, 1] if swap else image.dims[2:] == (1, 1)) else None
+
+
+@whole_graph("rknn-levels")
+def join_levels(plan: Plan, graph: Graph) -> None:
+    """The levels of an SSD or RetinaNet head are joined as a batch of single pixels."""
+    for concat in [step for step in graph.nodes if step.op == "Concat" and step.output.is_static]:
+        result, levels = concat.output, {rows: image for rows in concat.inputs if (image := _level(rows))}
+        if len(levels) < len(concat.inputs) or result.rank != 3 or concat.attrs["axis"] % 3 != 1:
+            continue
+        channels, *others = {
+            image.dim(3) if image.made_by("Transpose") else image.size for image in levels.values()
+        }
+        if others or not channels:
+            continue
+        for rows, image in levels.items():
+            rows.shape = (image.size // channels, channels, 1, 1)
+            if swap := image.made_by("Transpose"):
+                swap.op = swap.kind = "Shuffle"
+                image.shape, plan.verdicts[swap] = (*image.dims[1:3], 1, channels), []
+        joined = between(result, (result.size // channels, channels, 1, 1))
+        concat.outputs, concat.attrs, joined.producer = [joined], {"axis": 0}, concat
+        restore = like(concat, "Reshape", [joined, constant(concat, result.dims)], [result])
+        plan.insert(restore, plan.listed[concat][0], concat.order + 1)
+
+
+@lowering("rknn-rotary-pairs", roots=["Concat"])
+def swap_pairs(concat: Node, context: Context) -> Lowered | None:
+    """A rotary embedding's swap of the even and odd elements, with a change of sign, becomes a Conv."""
+    members, sources, merge = [concat], set(), next_node(concat, "Reshape")
+    for tensor in concat.inputs:
+        while (step := tensor.made_by("Mul", "Neg", "Unsqueeze")) and tensor.only_consumer:
+            if not all(each.is_constant for each in step.inputs[1:]):
+                return None
+            members, tensor = [*members, step], step.inputs[0]
+        cut = tensor.made_by("Slice")
+        if cut is None or not tensor.only_consumer or cut.arg("steps") != [2] or tensor.rank > 4:
+            return None
+        members.append(cut)
+        sources.add(cut.inputs[0])
+    data = sources.pop()
+    is_paired = len(concat.inputs) == 2 and concat.output.dims[-2:] == (data.dim(-1) // 2, 2)
+    if sources or not is_paired or merge is None or merge.output.dims != data.dims:
+        return None
+    return Lowered([*members, merge], [like(concat, "Shuffle", [data], merge.outputs)], refusals=[])

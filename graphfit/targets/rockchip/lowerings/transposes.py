@@ -9,15 +9,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphfit.graph import Graph, Node, Tensor, Unknown
 from graphfit.graph.axes import permutation
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import between, like, whole_graph
 from graphfit.targets.rockchip.facts import CHANNEL_GROUP
-from graphfit.targets.rockchip.lowerings.layouts import RESHAPES, axis_of
+from graphfit.targets.rockchip.lowerings.layouts import (
+    RAGGED,
+    RESHAPES,
+    Held,
+    as_image,
+    axis_of,
+    fits_rk3588,
+    misfit,
+)
 
 if TYPE_CHECKING:
     from graphfit.simulate.plan import Plan
@@ -25,22 +32,25 @@ if TYPE_CHECKING:
 LONGEST_AXIS = 8192
 ON_SECOND_AXIS = {
     *("AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool"),
-    *("GlobalMaxPool", "MaxPool", "Resize"),
+    *("GlobalMaxPool", "Max", "MaxPool", "Resize"),
 }
 ON_LAST_AXIS = ("Gemm", "InstanceNormalization", "LayerNormalization", "MatMul")
 ALONG_CHANNELS = ("CumSum", "GatherElements", "LpNormalization", "ReduceL2", "ReduceMean", "ReduceSum")
 
 
-@dataclass(frozen=True)
-class Channels:
+class Channels(NamedTuple):
     axis: int = 1
     moved_by: Node | None = None  # The model's own Transpose that took them there.
+    image: Held | None = None  # As the last layer wrote them, while they stay one whole axis.
+    reshaped_by: Node | None = None  # The last Reshape since, of those that the file has on other axes.
 
 
 class _Tracker:
-    def __init__(self, plan: Plan, objection: Callable[[int, int, int], str | None]) -> None:
+    def __init__(
+        self, plan: Plan, objection: Callable[[int, int, int], str | None], has_ragged_planes: bool = False
+    ) -> None:
         """`objection` takes the rank, and the sizes of the old and the new channels."""
-        self._plan, self._object = plan, objection
+        self._plan, self._object, self._has_ragged_planes = plan, objection, has_ragged_planes
         self._channels: dict[Tensor, Channels] = {}
 
     def visit_all(self, graph: Graph) -> None:
@@ -58,15 +68,23 @@ class _Tracker:
         if step.op in ON_SECOND_AXIS or not (step.op == "Transpose" or self._plan.is_accepted(step)):
             for tensor in fed:
                 self._need(tensor, 1, step)
+            if step.op in ON_SECOND_AXIS:
+                self._channels[step.output] = Channels(image=_image(step.output, 1))
         elif step.op in ON_LAST_AXIS:
             self._need(fed[0], fed[0].rank - 1, step)
-            self._channels[step.output] = Channels(step.output.rank - 1)
+            last = step.output.rank - 1
+            image = _image(step.output, last) if len(fed) == 1 else None
+            self._channels[step.output] = Channels(last, image=image)
         elif step.op in ALONG_CHANNELS and (axis := axis_of(step)):
             self._need(fed[0], axis, step)
             self._channels[step.output] = Channels(axis if step.output.rank == fed[0].rank else 1)
         else:
             data = max(fed, key=lambda tensor: tensor.size)
-            self._channels.update(dict.fromkeys(step.outputs, self._carried(step, data)))
+            carried = self._carried(step, data)
+            self._channels.update(dict.fromkeys(step.outputs, carried))
+            for other in fed:
+                if other is not data and other.shape == data.shape:
+                    self._regroup(other, carried.axis)
 
     def _carried(self, step: Node, data: Tensor) -> Channels:
         channels, result = self._channels.get(data, Channels()), step.outputs[0]
@@ -74,14 +92,31 @@ class _Tracker:
             order = permutation(step)
             if order.index(channels.axis) != channels.axis and data.rank <= 4 and data.is_static:
                 self._plan.verdicts[step] = []  # Unless a reader turns out to need it.
-            return Channels(order.index(channels.axis), step)
+            rest = [axis for axis in order if axis != channels.axis]
+            kept = channels if rest == sorted(rest) else Channels()
+            return kept._replace(axis=order.index(channels.axis), moved_by=step)
         if step.op not in RESHAPES and data.rank == result.rank:
-            return channels
+            return channels if data.shape == result.shape else Channels(channels.axis, channels.moved_by)
         inner = math.prod(data.dims[channels.axis + 1 :])
         axes = [axis for axis in range(result.rank) if math.prod(result.dims[axis + 1 :]) == inner]
-        return Channels(axes[0], channels.moved_by) if axes else Channels()
+        if not axes or channels.axis >= data.rank or result.dim(axes[0]) != data.dim(channels.axis):
+            return Channels(axes[0], channels.moved_by) if axes else Channels()
+        is_hidden = step.op in RESHAPES and (channels.axis, axes[0]) != (1, 1)
+        return channels._replace(axis=axes[0], reshaped_by=step if is_hidden else channels.reshaped_by)
+
+    def _regroup(self, tensor: Tensor, axis: int) -> None:
+        """Where the Transposes on either side of a Reshape cancel, it is one of an image's plane."""
+        channels = self._channels.get(tensor, Channels())
+        old, step = channels.image, channels.reshaped_by
+        if not (self._has_ragged_planes and old and step and channels.axis == axis and tensor.is_float):
+            return
+        new = _image(tensor, axis)
+        if new and new.dims[0] == old.dims[0] and not fits_rk3588(old, new, CHANNEL_GROUP):
+            self._plan.verdicts[step] = [misfit(self._plan.profile.name, old, new, RAGGED, CHANNEL_GROUP)]
 
     def _need(self, tensor: Tensor, axis: int, reader: Node | None) -> None:
+        if reader and self._plan.is_accepted(reader):
+            self._regroup(tensor, axis)
         channels = self._channels.get(tensor, Channels())
         if channels.axis == axis or not 3 <= tensor.rank <= 4:
             return
@@ -103,6 +138,13 @@ class _Tracker:
         return step
 
 
+def _image(tensor: Tensor, axis: int) -> Held | None:
+    if not (tensor.is_static and 3 <= tensor.rank <= 4 and axis > 0):
+        return None
+    batch, *plane = (size for index, size in enumerate(tensor.dims) if index != axis)
+    return Held(as_image((batch, tensor.dim(axis), *plane)), True)
+
+
 def _too_long(rank: int, old: int, new: int) -> str | None:
     is_aligned = old % CHANNEL_GROUP == new % CHANNEL_GROUP == 0
     if min(old, new) == 1 or (old <= LONGEST_AXIS and (new <= LONGEST_AXIS or is_aligned)):
@@ -119,7 +161,7 @@ def _no_aligned_swap(rank: int, old: int, new: int) -> str | None:
 @whole_graph("rk3588-transposes")
 def transpose_on_rk3588(plan: Plan, graph: Graph) -> None:
     """A Transpose runs on the NPU unless an axis is longer than 8,192, as YOLO's 8,400 anchors are."""
-    _Tracker(plan, _too_long).visit_all(graph)
+    _Tracker(plan, _too_long, has_ragged_planes=True).visit_all(graph)
 
 
 @whole_graph("rk3566-transposes")
