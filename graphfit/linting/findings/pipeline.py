@@ -128,9 +128,8 @@ def normalization_off_the_image_path(simulation: Simulation) -> Detected:
         channels = zip(normalization.mean, normalization.std, strict=True)
         if all(ByteMap(mean, std, scale, zero_point, "tflite").is_identity for mean, std in channels):
             return
-    needs = f"{tensor.type_name} values" + (
-        f" normalised as {normalization}" if found.contract.normalization else ""
-    )
+    is_normalized = found.contract.normalization and normalization.preset != "raw"
+    needs = f"{tensor.type_name} values" + (f" normalised as {normalization}" if is_normalized else "")
     message = f"input '{tensor.name}' needs {needs}, but {path.engine} writes only pixel bytes"
     yield f"{message}; fix it with --input-type uint8{path.note and f'. {path.note}'}", _readers(found.image)
 

@@ -51,8 +51,9 @@ def launch_bound(simulation: Simulation) -> Detected:
     launch_ms = simulation.profile.cost.launch_us / 1e3
     work = simulation.estimator.on_accelerator
     tiny = [step for step in simulation.index_of if 0 < work[step] < 2 * launch_ms]
-    if len(tiny) >= MANY and len(tiny) * launch_ms > simulation.latency.accelerator_ms / 2:
-        share = len(tiny) * launch_ms / simulation.latency.accelerator_ms
+    launches_ms = sum(min(work[step], launch_ms) for step in tiny)
+    if len(tiny) >= MANY and launches_ms > simulation.latency.accelerator_ms / 2:
+        share = launches_ms / simulation.latency.accelerator_ms
         message = (
             f"{len(tiny):,} of the accelerator's {len(simulation.index_of):,} operators do less work than it "
             f"takes to launch them; launches are an estimated {share:.0%} of its time"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import faulthandler
 import os
 import shutil
 import signal
@@ -11,6 +12,8 @@ import sys
 import tempfile
 from contextlib import suppress
 from importlib import import_module
+from multiprocessing import Pipe, get_context
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Callable  # noqa: UP035
 
@@ -35,17 +38,64 @@ def _simulator() -> Path | None:
     return folder if (folder / "lib" / "libEmulator.so").is_file() else None
 
 
+class WarmCompiler:
+    """A process that keeps the driver's shaders from one model to the next; they take most of the time.
+
+    Only its successes count. A model that fails here is compiled again in a clean process.
+    """
+
+    def __init__(self, simulator: Path) -> None:
+        self._pipe, theirs = Pipe()
+        self.process = get_context("fork").Process(target=self._serve, args=(simulator, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def compiles(self, model: Path, options: dict[str, str]) -> bool:
+        seconds_left = signal.alarm(0)
+        signal.alarm(seconds_left)
+        with suppress(EOFError, OSError):
+            self._pipe.send((os.getpid(), seconds_left, model, os.environ["VSIMULATOR_CONFIG"], options))
+            while (answer := self._pipe.recv())[0] != os.getpid():
+                pass  # It was for a process that ran out of time.
+            return bool(answer[1])
+        return False
+
+    def _serve(self, simulator: Path, pipe: Connection) -> None:
+        self._pipe.close()
+        # Its crash is no verdict, and it must not hold the worker's pipes open.
+        faulthandler.disable()
+        os.closerange(3, pipe.fileno())
+        with suppress(EOFError, OSError):
+            while True:
+                asker, seconds, model, chip, options = pipe.recv()
+                signal.alarm(seconds)
+                os.environ["VSIMULATOR_CONFIG"], is_compiled = chip, False
+                with suppress(Exception):
+                    _invoke(simulator, model, options, is_dry=True)
+                    is_compiled = True
+                signal.alarm(0)
+                ctypes.CDLL(None).fflush(None)
+                pipe.send((asker, is_compiled))
+        os._exit(0)
+
+
 class DelegateSession(InterpreterSession):
     forks = True
+    warm: WarmCompiler | None = None
 
     def __init__(self, model: Path, options: dict[str, str]) -> None:
         own = {key: value for key, value in options.items() if key not in ("chip", "verbose")}
         if folder := _simulator():
             os.environ["VSIMULATOR_CONFIG"] = options["chip"]
-            if "skip_verdict" not in options:
+            if "skip_verdict" not in options and not (self.warm and self.warm.compiles(model, own)):
                 _compile(folder, model, own)
             _start(folder)
         super().__init__(model, own)
+
+    @classmethod
+    def preload(cls) -> None:
+        if (folder := _simulator()) and not (cls.warm and cls.warm.process.is_alive()):
+            cls.warm = WarmCompiler(folder)
 
     @classmethod
     def versions(cls, options: dict[str, str]) -> dict[str, str]:
@@ -63,25 +113,25 @@ def _start(simulator: Path) -> None:
     ctypes.CDLL(str(simulator / "lib" / "libovxlib.so"), ctypes.RTLD_GLOBAL)
 
 
-def _compile(simulator: Path, model: Path, options: dict[str, str]) -> None:
+def _invoke(simulator: Path, model: Path, options: dict[str, str], is_dry: bool) -> None:
     """The driver compiles each partition as it is first invoked, so only that shows its failures."""
+    os.environ.update(LOGGING)
+    print(AGAIN, flush=True)
+    _start(simulator)
+    session = InterpreterSession(model, options)
+    ctypes.CDLL("libOpenVX.so.1").vxCreateContext()  # The shaders last as long as a context.
+    with suppress(ValueError):
+        ctypes.c_uint.in_dll(ctypes.CDLL("libEmulator.so"), SKIP_EXECUTION).value = is_dry
+    _run_on_ones(session)
 
-    def invoke(is_dry: bool) -> None:
-        os.environ.update(LOGGING)
-        _start(simulator)
-        session = InterpreterSession(model, options)
-        ctypes.CDLL("libOpenVX.so.1").vxCreateContext()
-        with suppress(ValueError):
-            ctypes.c_uint.in_dll(ctypes.CDLL("libEmulator.so"), SKIP_EXECUTION).value = is_dry
-        _run_on_ones(session)
 
+def _compile(simulator: Path, model: Path, options: dict[str, str]) -> None:
     # A network takes hours on the simulated shader. A node on the CPU may need true values, though.
-    error = _in_child(lambda: invoke(True))
+    error = _in_child(lambda: _invoke(simulator, model, options, is_dry=True))
     if error and "Vx Delegate" not in error:
         if _in_child(lambda: _run_on_ones(InterpreterSession(model, {}))):
             return  # The model takes no such input anywhere.
-        print(AGAIN, flush=True)
-        error = _in_child(lambda: invoke(False))
+        error = _in_child(lambda: _invoke(simulator, model, options, is_dry=False))
     if error:
         raise RuntimeError(error)
 
