@@ -15,7 +15,7 @@ from graphfit.profiles import load_profile
 from graphfit.runtimes import is_installed, targets
 from graphfit.runtimes.devices import LOCAL, parse_device
 from graphfit.runtimes.model_files import ModelFiles
-from graphfit.targets.verisilicon.environment import ARCHIVE, COMPILER, SIMULATOR
+from graphfit.targets.verisilicon.environment import ARCHIVE, COMPILER, SIMULATOR, _creator
 from graphfit.targets.verisilicon.operations import read_placement
 from graphfit.targets.verisilicon.worker import AGAIN
 from tests.runtimes.models import save, tflite_convolutions, toolchain_or_skip
@@ -135,3 +135,14 @@ def test_a_network_binary_is_built_and_gives_the_stored_answers(tmp_path, monkey
     }
     check = [sys.executable, tmp_path / "bundle" / "run.py", "--check"]
     assert "PASS" in subprocess.run(check, env=simulator, capture_output=True, text=True, timeout=300).stdout
+
+
+def test_an_installed_python_is_used_before_one_that_uv_would_download(tmp_path, monkeypatch):
+    for name in ("uv", "python3.10"):
+        (tmp_path / name).write_text("#!/bin/sh\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+    assert _creator()[0] == str(tmp_path / "python3.10")
+    (tmp_path / "python3.10").unlink()
+    assert _creator()[0] == str(tmp_path / "uv")

@@ -39,14 +39,14 @@ class Simulator(Compiler):
 
 def _creator() -> list[str]:
     """The command that makes an environment of that Python, less its folder."""
-    if uv := shutil.which("uv"):
-        return [uv, "venv", "--seed", "--python", PYTHON]
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     for python in (shutil.which(f"python{PYTHON}"), *pyenv.glob(f"versions/{PYTHON}.*/bin/python")):
         # A version manager's shim is on the path even where it does not run.
         with suppress(OSError):
             if python and not subprocess.run([python, "-c", "import venv"], capture_output=True).returncode:
                 return [str(python), "-m", "venv"]
+    if uv := shutil.which("uv"):  # Last, because it would download a Python.
+        return [uv, "venv", "--seed", "--python", PYTHON]
     raise ToolchainError(
         f"acuitylite needs Python {PYTHON}, and there is neither that nor uv; install one, "
         "or name an interpreter that has acuitylite with --python"
