@@ -82,13 +82,24 @@ def test_a_damaged_package_is_named(tmp_path, monkeypatch):
         SIMULATOR.launch(str(tmp_path / "bin" / "python"))
 
 
-def reshaped_by_its_shape():
+def reshaped_by_its_shape(packs=True):
     builder = ModelBuilder()
     x = builder.op("TANH", builder.input("x", (1, 4, 4, 8)))
     bounds = (np.array([each], np.int32) for each in (0, 1, 1))
-    batch = builder.op("STRIDED_SLICE", builder.op("SHAPE", x, dtype="int32"), *bounds)
-    sizes = builder.op("CONCATENATION", batch, np.array([16, 8], np.int32), axis=0)
+    shape = builder.op("SHAPE", x, dtype="int32")
+    batch = builder.op("STRIDED_SLICE", shape, *bounds, shrink_axis_mask=int(packs))
+    if packs:
+        sizes = builder.op("PACK", batch, np.int32(16), np.int32(8), axis=0, values_count=3)
+    else:
+        sizes = builder.op("CONCATENATION", batch, np.array([16, 8], np.int32), axis=0)
     return builder.to_bytes(builder.op("RESHAPE", x, sizes, result_shape=(1, 16, 8)))
+
+
+def test_a_size_that_litert_settles_before_it_delegates_is_no_failure():
+    assert graphfit.lint(reshaped_by_its_shape(packs=False), "a311d", config=False).results[0].loads
+    if is_installed("vx-delegate", DELEGATE):
+        with toolchain_or_skip("vx-delegate", DELEGATE) as toolchain:
+            assert toolchain.place(reshaped_by_its_shape(packs=False)).loads
 
 
 def padded_after_dense():

@@ -34,6 +34,8 @@ BINARY = frozenset(
         *("NOT_EQUAL", "POW", "PRELU", "SQUARED_DIFFERENCE", "SUB"),
     )
 )
+# LiteRT computes these before it delegates, so a RESHAPE that they feed has its size already.
+SETTLED_EARLY = frozenset(("CONCATENATION", "GATHER", "MUL", "RESHAPE", "STRIDED_SLICE"))
 NEED_NO_SHAPE = frozenset(("FULLY_CONNECTED", "RESHAPE", "SHAPE"))
 
 
@@ -59,7 +61,10 @@ def reversed_shape(node: Node, context: Context) -> Lowered | None:
     if not _is_taken(node, context) or all(sizes[part] == sizes[::-1][part] for part in _parts_read(node)):
         return None
     note = "the VX delegate's SHAPE gives the sizes in reverse order"
-    readers = _downstream(node.output, lambda reader: reader.op != "RESHAPE")
+    readers = list(_downstream(node.output, lambda reader: reader.op != "RESHAPE"))
+    is_shown = any(t.is_output for each in (node, *readers) if each.op != "RESHAPE" for t in each.outputs)
+    if not is_shown and all(reader.op in SETTLED_EARLY for reader in readers):
+        return None
     if any(reader.op == "RESHAPE" for reader in readers):
         return decided(node, [context.refusal(node, f"{note}, and a RESHAPE then fails", fails=True)])
     wrong = Refusal("runtime", context.profile.name, node.op, "wrong", note=note)

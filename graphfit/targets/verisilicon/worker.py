@@ -122,23 +122,28 @@ def _invoke(simulator: Path, model: Path, options: dict[str, str], is_dry: bool)
     ctypes.CDLL("libOpenVX.so.1").vxCreateContext()  # The shaders last as long as a context.
     with suppress(ValueError):
         ctypes.c_uint.in_dll(ctypes.CDLL("libEmulator.so"), SKIP_EXECUTION).value = is_dry
-    _run_on_ones(session)
+    _run_once(session)
 
 
 def _compile(simulator: Path, model: Path, options: dict[str, str]) -> None:
     # A network takes hours on the simulated shader. A node on the CPU may need true values, though.
     error = _in_child(lambda: _invoke(simulator, model, options, is_dry=True))
     if error and "Vx Delegate" not in error:
-        if _in_child(lambda: _run_on_ones(InterpreterSession(model, {}))):
+        if _in_child(lambda: _run_once(InterpreterSession(model, {}))):
             return  # The model takes no such input anywhere.
         error = _in_child(lambda: _invoke(simulator, model, options, is_dry=False))
     if error:
         raise RuntimeError(error)
 
 
-def _run_on_ones(session: InterpreterSession) -> None:
-    details = session.interpreter.get_input_details()
-    session.run({f"#{each['index']}": np.ones(each["shape"], each["dtype"]) for each in details})
+def _run_once(session: InterpreterSession) -> None:
+    """Values differ, as a model may divide by their spread. Plain integers may be indices, and are 1."""
+    feed = {}
+    for each in session.interpreter.get_input_details():
+        most = 100 if each["quantization"][0] else 2
+        values = np.random.default_rng(0).uniform(1, most, each["shape"])
+        feed[f"#{each['index']}"] = values.astype(each["dtype"])
+    session.run(feed)
 
 
 def _in_child(action: Callable[[], None]) -> str:
