@@ -28,6 +28,8 @@ LOGGING = {"VIV_VX_DEBUG_LEVEL": "1", "NN_EXT_SHOW_PERF": "1"}
 SKIP_EXECUTION = "_ZN11StateParser18m_SkippedExecutionE"
 #: Parts a log from that of the try before it.
 AGAIN = "graphfit: compiling again"
+#: What LiteRT calls the node that fails, when the driver does.
+IN_DRIVER = "Vx Delegate"
 INTERFACE = ("acuitylib.interface.importer", "acuitylib.interface.exporter")
 LOAD = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
 
@@ -41,7 +43,7 @@ def _simulator() -> Path | None:
 class WarmCompiler:
     """A process that keeps the driver's shaders from one model to the next; they take most of the time.
 
-    Only its successes count. A model that fails here is compiled again in a clean process.
+    Only its successes are verdicts. A model that fails here is compiled again in a clean process.
     """
 
     def __init__(self, simulator: Path) -> None:
@@ -50,15 +52,15 @@ class WarmCompiler:
         self.process.start()
         theirs.close()
 
-    def compiles(self, model: Path, options: dict[str, str]) -> bool:
+    def error_in(self, model: Path, options: dict[str, str]) -> str:
         seconds_left = signal.alarm(0)
         signal.alarm(seconds_left)
         with suppress(EOFError, OSError):
             self._pipe.send((os.getpid(), seconds_left, model, os.environ["VSIMULATOR_CONFIG"], options))
             while (answer := self._pipe.recv())[0] != os.getpid():
                 pass  # It was for a process that ran out of time.
-            return bool(answer[1])
-        return False
+            return str(answer[1])
+        return IN_DRIVER
 
     def _serve(self, simulator: Path, pipe: Connection) -> None:
         self._pipe.close()
@@ -69,13 +71,14 @@ class WarmCompiler:
             while True:
                 asker, seconds, model, chip, options = pipe.recv()
                 signal.alarm(seconds)
-                os.environ["VSIMULATOR_CONFIG"], is_compiled = chip, False
-                with suppress(Exception):
+                os.environ["VSIMULATOR_CONFIG"], error = chip, ""
+                try:
                     _invoke(simulator, model, options, is_dry=True)
-                    is_compiled = True
+                except Exception as failure:
+                    error = repr(failure)
                 signal.alarm(0)
                 ctypes.CDLL(None).fflush(None)
-                pipe.send((asker, is_compiled))
+                pipe.send((asker, error))
         os._exit(0)
 
 
@@ -87,8 +90,8 @@ class DelegateSession(InterpreterSession):
         own = {key: value for key, value in options.items() if key not in ("chip", "verbose")}
         if folder := _simulator():
             os.environ["VSIMULATOR_CONFIG"] = options["chip"]
-            if "skip_verdict" not in options and not (self.warm and self.warm.compiles(model, own)):
-                _compile(folder, model, own)
+            if "skip_verdict" not in options:
+                _compile(folder, model, own, self.warm)
             _start(folder)
         super().__init__(model, own)
 
@@ -125,10 +128,12 @@ def _invoke(simulator: Path, model: Path, options: dict[str, str], is_dry: bool)
     _run_once(session)
 
 
-def _compile(simulator: Path, model: Path, options: dict[str, str]) -> None:
+def _compile(simulator: Path, model: Path, options: dict[str, str], warm: WarmCompiler | None) -> None:
     # A network takes hours on the simulated shader. A node on the CPU may need true values, though.
-    error = _in_child(lambda: _invoke(simulator, model, options, is_dry=True))
-    if error and "Vx Delegate" not in error:
+    error = warm.error_in(model, options) if warm else IN_DRIVER
+    if IN_DRIVER in error:
+        error = _in_child(lambda: _invoke(simulator, model, options, is_dry=True))
+    if error and IN_DRIVER not in error:
         if _in_child(lambda: _run_once(InterpreterSession(model, {}))):
             return  # The model takes no such input anywhere.
         error = _in_child(lambda: _invoke(simulator, model, options, is_dry=False))
