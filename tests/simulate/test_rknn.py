@@ -98,6 +98,7 @@ INTS = {
     "plain_rows": [-1, 7],
     "i8": [8],
     "i16": [16],
+    "batch_of_four": [4, 8, 8, 8],
     "radix": [1, 2, 32, 48, 48],
     "patch_rows": np.arange(16).reshape(8, 2).T,
     "unfolded": [1, 32, 64],
@@ -366,6 +367,7 @@ SCHEDULES = {
         "i = Cast<to=7>(x) r = Reshape(i, one_row) s = CumSum(r, third) y = Neg(s)",
         2,
     ),
+    "a repeated batch": ("a = Relu(x) b = Expand(a, batch_of_four) y = Sigmoid(b)", 2),
     "casts for And": ("a = Less(x, one) b = Less(x, half) c = And(a, b) y = Cast<to=1>(c)", 2),
 }
 
@@ -380,6 +382,25 @@ def test_the_simulated_schedule(name):
 def test_the_compilers_schedule(name, compiler):
     body, partitions = SCHEDULES[name]
     assert compiler.place(model("1,8,8,8", body).SerializeToString()).partitions == partitions
+
+
+def two_heads():
+    head = """a{0} = Conv(x, w{0}) b{0} = MaxPool<kernel_shape=[3,3]>(a{0})
+        t{0} = Transpose<perm=[0,2,3,1]>(a{0}) u{0} = Transpose<perm=[0,2,3,1]>(b{0})
+        p{0} = Reshape(t{0}, s{0}) q{0} = Reshape(u{0}, s{0}) y{0} = Concat<axis=1>(p{0}, q{0}) """
+    constants = {f"w{n}": np.full((n, 8, 1, 1), 1 / n, np.float32) for n in (4, 20)}
+    constants |= {f"s{n}": np.array([1, -1, n]) for n in (4, 20)}
+    text = f"(float[1,8,10,10] x) => (y4, y20) {{ {head.format(4)} {head.format(20)} }}"
+    return infer_shapes(parse(text, constants, 17))
+
+
+def test_a_detectors_first_head_is_finished_before_the_second(tmp_path):
+    result = graphfit.fix(two_heads(), "rk3588", tmp_path / "fixed.onnx", config=False)
+    assert (result.before.partitions > 1, result.after.partitions, result.verified) == (True, 1, True)
+    if is_installed("rknn"):
+        with open_toolchain("rknn", {"chip": "rk3588"}) as toolchain:
+            assert toolchain.place(two_heads().SerializeToString()).partitions > 1
+            assert toolchain.place(tmp_path / "fixed.onnx").partitions == 1
 
 
 def reading_the_mean(last):

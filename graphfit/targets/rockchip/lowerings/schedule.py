@@ -30,9 +30,16 @@ def _moves_data(step: Node) -> bool:
     return step.op in MOVE_DATA
 
 
+def _ends_a_head(reshape: Node) -> bool:
+    """A detector's joined levels become an output at once, while another head's still wait."""
+    fence = reshape.inputs[0].made_by("Max")
+    return reshape.output.is_output and (fence or reshape).inputs[0].made_by("Concat") is not None
+
+
 def _is_put_off(step: Node, plan: Plan) -> bool:
     if step.op in RESHAPES:
-        return step in plan.verdicts and step.output.type_name not in ("int32", "int64")
+        is_layer = step in plan.verdicts and step.output.type_name not in ("int32", "int64")
+        return is_layer and not _ends_a_head(step)
     with suppress(Unknown):
         return _moves_data(step) and plan.is_accepted(step)
     return False
