@@ -47,6 +47,18 @@ CASES = {
         case(f"float[1,4,{n}] x", "y = Conv<dilations=[2], pads=[2,2]>(x, taps)", 3, taps=normal(4, 4, 3))
         for n in (8, 9)
     ),
+    "long padded row": tuple(
+        case(f"float[1,4,{n}] x", "y = Conv<dilations=[2], pads=[4,4]>(x, taps)", 3, taps=normal(4, 4, 5))
+        for n in (24, 32)
+    ),
+    "softplus on tiles": tuple(
+        case(f"float[1,4,{n},{n}] x", "c = Conv<pads=[1,1,1,1]>(x, w) s = Softplus(c) y = Add(s, k)", k=9.0)
+        for n in (12, 16)
+    ),
+    "hard sigmoid on tiles": tuple(
+        case(f"float[1,{n},6,3] x", "t = Tanh(x) m = Min(x, t) h = HardSigmoid(m) y = LeakyRelu(h)")
+        for n in (12, 8)
+    ),
     "negative softmax": tuple(case(IMAGE, "s = Mul(x, k) y = Softmax(s)", k=k) for k in (-2.0, 2.0)),
     "ceil mode": (
         pool("kernel_shape=[3,3], strides=[3,3], pads=[0,0,0,0], ceil_mode=1"),

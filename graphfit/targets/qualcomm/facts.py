@@ -16,6 +16,7 @@ TIE = 1e-6
 LARGEST_RESCALED_IMAGE = 400  # Pixels. Without counted padding, 20 x 20 was right and 24 x 24 wrong.
 VECTOR_WIDTH = 32
 TILE = 8
+TALLEST_SHORT_IMAGE = 12
 LONGEST_LOOK = 32
 IMAGE_OPERATORS = frozenset(
     {"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "DepthToSpace", "GlobalAveragePool"}
@@ -137,6 +138,31 @@ def qnn_starts_in_padding(node: Node) -> bool:
     sweeps = sweeps_of(node)
     is_dense = all(sweep.dilation == 1 for sweep in sweeps) and any(sweep.stride == 1 for sweep in sweeps)
     return is_dense and any(sweep.begin >= sweep.kernel for sweep in sweeps)
+
+
+@fact
+def qnn_pads_past_a_row(node: Node) -> bool:
+    """Whether a Conv along a single row, which the device folds into 8, is padded by more than one fold."""
+    *others, length = node.inputs[0].dims[2:]
+    last = sweeps_of(node)[-1]
+    is_folded = set(others) <= {1} and length % TILE == 0
+    padding = max(last.begin, last.end) if length == TILE else min(last.begin, last.end)
+    return is_folded and padding > length // TILE
+
+
+@fact
+def qnn_loses_tiles(node: Node) -> bool:
+    """Whether a Softplus or HardSigmoid of its own reads a short or narrow image of several rows of tiles."""
+    data, reader = node.inputs[0], node.output.only_consumer
+    if data.rank not in (3, 4) or data.producer is None or (data.rank == 3 and is_channels_last(data)):
+        return False
+    if node.op == "Softplus":
+        is_spared = reader is not None and reader.op == "Tanh"  # As part of Mish.
+    else:
+        is_swish = reader is not None and data in reader.inputs and np.isclose(node.attrs["alpha"], 1 / 6)
+        is_spared = is_swish or not data.made_by("Max", "MaxPool", "Min", "Mul", "Pad")
+    height, width = data.dims[2:] if is_channels_last(data) else data.dims[-3:-1]
+    return not is_spared and height > TILE and (width <= TILE or height <= TALLEST_SHORT_IMAGE)
 
 
 @fact
