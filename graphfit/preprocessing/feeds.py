@@ -90,7 +90,7 @@ def _given_arrays(name: str, feed: Any) -> Arrays:
         raise InputError(f"{name}: give an array, or a mapping from input names to arrays") from error
 
 
-def translate_feed(feed: Feed, source: Model, target: Model) -> Feed:
+def translate_feed(feed: Feed, source: Model, target: Model, *, is_same_contract: bool = False) -> Feed:
     """A feed of one form of a model as a feed of another: before or after `fix` or `quantize`."""
     if len(source.graph.inputs) != len(target.graph.inputs):
         return feed
@@ -101,7 +101,7 @@ def translate_feed(feed: Feed, source: Model, target: Model) -> Feed:
             continue
         wanted, array = by_name.get(given.name, placed), feed[given.name]
         first, second = as_image(given), as_image(wanted)
-        if first and second and (pair := _encodings((source, first), (target, second))):
+        if not is_same_contract and first and second and (pair := _encodings((source, first), (target, second))):
             array = pair[1].encode(pair[0].decode(array))
         elif (given.dtype, given.quantization) != (wanted.dtype, wanted.quantization):
             is_scaled = given.quantization or wanted.quantization

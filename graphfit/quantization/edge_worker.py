@@ -89,6 +89,8 @@ def _recipe(job: dict[str, Any]) -> Any:
             recipe.add_static_config(".*", qtyping.TFLOperationName.OUTPUT, 16, weights, granularity)
     if job["exclude"]:
         recipe.add_quantization_config(_scope(job["exclude"]), everything, algorithm_key="no_quantize")
+    if job["byte_inputs"]:
+        recipe.add_quantization_config(".*", qtyping.TFLOperationName.INPUT, algorithm_key="no_quantize")
     if job["float_outputs"]:
         recipe.add_quantization_config(".*", qtyping.TFLOperationName.OUTPUT, algorithm_key="no_quantize")
     return recipe

@@ -45,7 +45,8 @@ class Examiner:
         """Run the model. Its outputs come back under the original's names, as real values."""
         baseline = self.reference.baseline
         feeds = [baseline.feeds[index].values for index in indices]
-        own = [translate_feed(feed, self.original, model) for feed in feeds]
+        # A draft has lost the metadata that says what was built in.
+        own = [translate_feed(feed, self.original, model, is_same_contract=True) for feed in feeds]
         run = self.reference.run(path_of(model), own, thread_count())
         if fault := run.placement.error or next((trial.error for trial in run.trials if trial.error), None):
             raise ToolchainError(

@@ -108,7 +108,9 @@ class Job:
 
     def _judged(self, candidate: Candidate) -> Outcome:
         applied: dict[str, int] = {}
-        if candidate.refused or not candidate.simulation.loads:
+        # Bytes that the float model widened are narrowed again, and the two steps can merge.
+        takes_bytes = any(tensor.quantization for tensor in self.examiner.original.graph.inputs)
+        if candidate.refused or takes_bytes or not candidate.simulation.loads:
             model, applied = self.rewrite(candidate.model, self.profile, self.quantizer.new_path())
             candidate = replace(candidate, model=model, simulation=simulate(model, self.profile), samples={})
         report_progress("Comparing with the float model")

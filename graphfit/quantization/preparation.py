@@ -58,10 +58,6 @@ def check_float(model: Model) -> None:
         raise InputError(f"{model.name} computes in float16; the quantisers need a float32 model")
     if len(model.graphs) > 1:
         raise InputError(f"{model.name} has several signatures, and --data can feed only one")
-    if any(tensor.quantization and not tensor.is_float for tensor in model.graph.inputs):
-        raise InputError(
-            f"{model.name} takes bytes; quantise the float model first, then build preprocessing in"
-        )
 
 
 def taking_floats(profile: Profile) -> Profile:

@@ -79,6 +79,7 @@ class Quantizer:
 
     def calibrate(self, model: Model, feeds: Sequence[Feed]) -> None:
         saved = [_saved(feed, self._folder / f"feed{index}.npz") for index, feed in enumerate(feeds)]
+        self._settings["byte_inputs"] = any(tensor.quantization for tensor in model.graph.inputs)
         self._run("calibrate", path_of(model), feeds=saved)
 
     def ranges(self) -> dict[str, list[float]]:
