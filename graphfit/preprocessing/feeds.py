@@ -101,7 +101,12 @@ def translate_feed(feed: Feed, source: Model, target: Model, *, is_same_contract
             continue
         wanted, array = by_name.get(given.name, placed), feed[given.name]
         first, second = as_image(given), as_image(wanted)
-        if not is_same_contract and first and second and (pair := _encodings((source, first), (target, second))):
+        if (
+            not is_same_contract
+            and first
+            and second
+            and (pair := _encodings((source, first), (target, second)))
+        ):
             array = pair[1].encode(pair[0].decode(array))
         elif (given.dtype, given.quantization) != (wanted.dtype, wanted.quantization):
             is_scaled = given.quantization or wanted.quantization

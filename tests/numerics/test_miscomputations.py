@@ -55,6 +55,14 @@ CASES = {
         case(f"float[1,4,{n},{n}] x", "c = Conv<pads=[1,1,1,1]>(x, w) s = Softplus(c) y = Add(s, k)", k=9.0)
         for n in (12, 16)
     ),
+    "mish of another tensor": tuple(
+        case(
+            "float[1,4,12,12] x",
+            f"c = Conv<pads=[1,1,1,1]>(x, w) s = Softplus(c) t = Tanh(s) m = Mul({other}, t) y = Add(m, k)",
+            k=9.0,
+        )
+        for other in "xc"
+    ),
     "hard sigmoid on tiles": tuple(
         case(f"float[1,{n},6,3] x", "t = Tanh(x) m = Min(x, t) h = HardSigmoid(m) y = LeakyRelu(h)")
         for n in (12, 8)

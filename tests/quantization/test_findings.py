@@ -131,3 +131,9 @@ def test_metadata_that_is_wrong_or_unreadable(findings, tmp_path, text, code):
     onnx.save(onnx_model("d = Div(x, k)", "d", {"k": np.float32(255)}), tmp_path / "m.onnx")
     (tmp_path / "edgefirst.json").write_text(text)
     assert list(findings(tmp_path / "m.onnx", "", "GF5", OPS)) == [code]
+
+
+def test_raw_pixels_are_not_called_normalised(findings, tmp_path):
+    onnx.save(onnx_model(), tmp_path / "m.onnx")
+    (tmp_path / "edgefirst.json").write_text('{"input": {"preprocessing": {"normalization": "raw"}}}')
+    assert "needs float32 values, but" in findings(tmp_path / "m.onnx", G2D, "GF5", OPS)["GF503"].message

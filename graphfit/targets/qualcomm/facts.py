@@ -157,7 +157,8 @@ def qnn_loses_tiles(node: Node) -> bool:
     if data.rank not in (3, 4) or data.producer is None or (data.rank == 3 and is_channels_last(data)):
         return False
     if node.op == "Softplus":
-        is_spared = reader is not None and reader.op == "Tanh"  # As part of Mish.
+        product = reader.output.only_consumer if reader and reader.op == "Tanh" else None
+        is_spared = product is not None and product.op == "Mul" and data in product.inputs  # Mish.
     else:
         is_swish = reader is not None and data in reader.inputs and np.isclose(node.attrs["alpha"], 1 / 6)
         is_spared = is_swish or not data.made_by("Max", "MaxPool", "Min", "Mul", "Pad")
