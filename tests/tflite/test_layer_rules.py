@@ -82,6 +82,17 @@ def test_integer_steps_fold_approximately(case):
     assert len(check("fold-into-integer-layer", model, within=2)) == 1
 
 
+@seeded("weights-to-one-scale")
+def test_weights_take_one_scale_approximately(case):
+    y = any_layer(case, case.data((1, 5, 5, 2), "int8", scaled(0.01)))
+    y.quantization = scaled(0.05)
+
+    def is_per_channel(node):
+        return len(node.inputs[1].quantization.scales) > 1
+
+    check("weights-to-one-scale", case.to_bytes(y), is_per_channel, within=1, must=is_per_channel(y.producer))
+
+
 @seeded("fuse-activation", "unfuse-activation")
 def test_activations_fuse_and_unfuse(case):
     y, activation = any_layer(case, case.image()), case.pick("RELU", "RELU6", "RELU_N1_TO_1")

@@ -80,7 +80,7 @@ class _Reshaper:
         return self._fits(_by_head(old, writer), _by_head(new, reader), 8)
 
     def _is_too_wide(self, old: Held, new: Held, reader: Node | None) -> bool:
-        is_widened = new.is_packed and new.dims[3] > max(WIDEST_IMAGE, *old.dims)
+        is_widened = new.is_packed and new.dims[3] > max((WIDEST_IMAGE, *old.dims))
         return is_widened and self._reason == RAGGED and reader is not None and reader.op in NEED_THEIR_WIDTH
 
     def _refusals(self, tensor: Tensor, old: Held, new: Held, reader: Node | None) -> list[Refusal]:
