@@ -44,6 +44,19 @@ def lookups_with_computed_indices(s):
     return s.op("Gather", s.weights(5, *shape(s, 0, 2)), computed_indices(s, 5, *shape(s, 1, 2)))
 
 
+@generates("drop-uniform-lookup", then=lacks("Gather", "GatherElements"))
+def lookups_in_one_value(s, table=None):
+    s.vary(13, ["float32"])
+    table = np.full((1, 5), s.randint(0, 3)) if table is None else table
+    found = s.op(s.choice(["Gather", "GatherElements"]), table, computed_indices(s, 5, 1, 3), axis=1)
+    return s.op("Add", s.op("Cast", found, to=1), s.input(3))
+
+
+def test_a_table_of_two_values_is_still_read():
+    s = Sketch()
+    assert declines("drop-uniform-lookup", s.model(lookups_in_one_value(s, np.array([[0, 0, 0, 0, 1]]))))
+
+
 def test_lookups_with_computed_indices():
     s = Sketch()
     assert declines(

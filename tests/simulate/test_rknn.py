@@ -403,6 +403,15 @@ def test_a_detectors_first_head_is_finished_before_the_second(tmp_path):
             assert toolchain.place(tmp_path / "fixed.onnx").partitions == 1
 
 
+def test_a_table_of_integers_may_be_read_by_computed_indices():
+    text = "(int64[1,4] x) => (float[1,4] y) { g = GatherElements<axis=1>(t, x) y = Cast<to=1>(g) }"
+    proto = parse(text, {"t": np.arange(16).reshape(1, 16)}, 17)
+    assert "GatherElements" in predicted(proto)
+    if is_installed("rknn"):
+        with open_toolchain("rknn", {"chip": "rk3588"}) as toolchain:
+            assert toolchain.place(proto.SerializeToString()).loads
+
+
 def reading_the_mean(last):
     norm = "y, mean = LayerNormalization<axis=-1, epsilon=0.01>(x, gains, gains)"
     text = f"(float[1,4,8] x) => (y, {last}) {{ {norm} {'z = Tanh(mean)' * (last == 'z')} }}"

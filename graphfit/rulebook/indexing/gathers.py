@@ -9,7 +9,7 @@ from graphfit.graph import Array, Node, Tensor
 from graphfit.graph.views import keeps_scale
 from graphfit.numerics.ranges import Ranges
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.axes import MAX_CONSTANT, shape_of, shaped, take_by_product, take_by_slices
+from graphfit.rewrite.axes import MAX_CONSTANT, shape_of, shaped, storable, take_by_product, take_by_slices
 from graphfit.rewrite.term import (
     BOTH_FORMATS,
     FLOAT16_MAX,
@@ -46,6 +46,20 @@ def _constant_gather(
         return None
     indices = constant_indices(Term.of(node, build, 1), data.dim(axis)).ravel().tolist()
     return shaped(build, form(build, data, axis, indices), shape_of(node.output))
+
+
+@rule("drop-uniform-lookup", root=("Gather", "GatherElements", "GatherND"))
+def drop_uniform_lookup(node: Node, build: Builder) -> Proposal:
+    """Put a constant in place of a lookup in an integer table that holds one value, whatever the indices.
+
+    RoBERTa reads its token types from such a table of zeros, by positions that it computes from the tokens.
+    """
+    table, result = node.inputs[0], node.output
+    if node.is_constant or result.type_name not in ("int32", "int64") or not table.is_constant:
+        return None
+    if is_dequantized(result) or not table.size or np.ptp(values := table.array()):
+        return None
+    return build.constant(np.full(storable(result.dims), values.flat[0]))
 
 
 @rule("plain-gather-indices", root="Gather", cures_only=True)
