@@ -4,7 +4,7 @@ import hashlib
 import math
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -77,6 +77,9 @@ def prove(request: Request, path: Path, fix: Fix) -> Proved:
             profiles = list(map(with_observed, profiles, learnt))
             trials[digest] = _Trial(outcome, placements, profiles)
             is_whole = all(real.whole for real in placements)
+            is_one_block = all(real.partitions == 1 for real in placements)
+            if number == 0 and outcome.applied and not is_one_block:
+                trials |= _unrewritten(request, path, fix, compilers, deadline, trials)
             is_cut_short = not is_whole and time.monotonic() >= deadline
             if is_whole or is_cut_short or not is_new:
                 break
@@ -89,6 +92,31 @@ def prove(request: Request, path: Path, fix: Fix) -> Proved:
         for each, profile, real in zip(compilers, best.profiles, best.placements, strict=True)
     ]
     return Proved(best.outcome, best.profiles, proofs)
+
+
+def _unrewritten(
+    request: Request,
+    path: Path,
+    fix: Fix,
+    compilers: Sequence["_Compiler"],
+    deadline: float,
+    tried: Collection[bytes],
+) -> dict[bytes, _Trial]:
+    """The model with only its interface changed, since the cures may have made the real placement worse."""
+    folder = path.with_name(f"{path.name}.plain")
+    folder.mkdir()
+    outcome = fix(replace(request, rules=(), may_convert_opset=False), folder / path.name)
+    file, digest = outcome.files[0], _digest(outcome.files)
+    is_wrong = not outcome.verified or any(outline(load(file), each).miscomputed for each in request.profiles)
+    if is_wrong or digest in tried:
+        return {}
+    placements = [each.place(file, deadline) for each in compilers]
+    if not all(real.loads for real in placements):
+        return {}
+    learnt = zip(compilers, request.profiles, placements, strict=True)
+    profiles = [with_observed(old, each.learn(old, file, real, deadline)) for each, old, real in learnt]
+    outcome.notes.append("no rewrite is made: the toolchain places the model better without them")
+    return {digest: _Trial(outcome, placements, profiles)}
 
 
 class _Compiler:

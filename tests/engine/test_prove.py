@@ -66,6 +66,13 @@ def test_an_island_that_the_toolchain_takes_is_no_error(tmp_path):
     assert (result.before.partitions, result.after.partitions, result.ok) == (2, 1, True)
 
 
+def test_a_model_that_is_placed_better_as_given_is_left_so(tmp_path):
+    contrary = target(tmp_path, refused="Abs", ops=BASIC_OPS)
+    assert "Abs" in ops(graphfit.fix(sandwich(), contrary, select=["decompose-softsign"]).model)
+    result = graphfit.fix(sandwich(), contrary, prove=True, select=["decompose-softsign"])
+    assert (result.applied, result.after.partitions, result.ok, result.verified) == ((), 1, True, True)
+
+
 def test_a_failure_is_traced_to_its_nodes_and_cured(tmp_path):
     chain = ["Relu", "Abs", "Relu", "Abs", "Tanh", "Softsign", "Relu", "Abs"]
     body = " ".join(f"t{index + 1} = {op}(t{index})" for index, op in enumerate(chain))
