@@ -9,6 +9,7 @@ from graphfit.simulate.policies import feeders
 
 # These rules move no node off the CPU, so only the whole model shows their gain.
 REORDER_NODES, JOIN_OUTPUTS, INDEX_ON_FOUR_AXES = "reorder-nodes", "join-outputs", "index-on-four-axes"
+DROP_UNIFORM_LOOKUP = "drop-uniform-lookup"
 
 
 def in_stages(graph: Graph, on_cpu: Collection[Node]) -> list[Node]:

@@ -18,7 +18,13 @@ from graphfit.rewrite.editor import Editor, is_live
 from graphfit.rewrite.ledger import Ledger
 from graphfit.rewrite.moves import LOOK_AHEAD, Mover, Step, in_working_order
 from graphfit.rewrite.rule import Kind, Rule
-from graphfit.rewrite.schedule import INDEX_ON_FOUR_AXES, JOIN_OUTPUTS, REORDER_NODES, reorder
+from graphfit.rewrite.schedule import (
+    DROP_UNIFORM_LOOKUP,
+    INDEX_ON_FOUR_AXES,
+    JOIN_OUTPUTS,
+    REORDER_NODES,
+    reorder,
+)
 from graphfit.rewrite.standing import Standing
 from graphfit.simulate import simulate
 from graphfit.simulate.window import is_wide, neighbours
@@ -76,7 +82,7 @@ class Search:
         # Plain gains first: there is no point in curing a node that can be dropped.
         self.mover.approximate = False
         self._round(depth=0)
-        self._try_on_whole(INDEX_ON_FOUR_AXES)
+        self._tidy_indices()
         self._settle()
         self._reorder()
         self._try_on_whole(JOIN_OUTPUTS)
@@ -127,6 +133,23 @@ class Search:
         self.standing = after
         step = Step(self._by_name[REORDER_NODES], self.editor.model.graph.name, journal.position + 1)
         journal.do(partial(self.steps.append, step), self.steps.pop)
+
+    def _tidy_indices(self) -> None:
+        """Dropping a needless lookup may pay only once the indices beside it are on four axes."""
+        journal, rule = self.editor.journal, self._by_name.get(DROP_UNIFORM_LOOKUP)
+        start, before = journal.position, self.standing
+        for node in before.on_cpu:
+            if rule and node.op in rule.roots and is_live(node):
+                self.mover.force(rule, node)
+        if journal.position != start:
+            self.standing = self._simulate()
+            self.ledger.adopt(self.standing.simulations)
+            self._try_on_whole(INDEX_ON_FOUR_AXES)
+            if self.standing.is_no_worse_than(before):
+                return
+            journal.seek(start)
+            self.standing = before
+        self._try_on_whole(INDEX_ON_FOUR_AXES)
 
     def _try_on_whole(self, name: str) -> None:
         """Keep a rule's step at a CPU node if it joins partitions. The first that does not ends the tries."""

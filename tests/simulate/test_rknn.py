@@ -538,6 +538,19 @@ def test_fix_puts_a_lookup_before_the_arithmetic_on_a_mask(tmp_path):
     assert not graphfit.fix(path, "rk3588", tmp_path / "again.onnx", config=False).applied
 
 
+def test_fix_joins_the_partitions_of_robertas_positions(tmp_path):
+    text = """(int64[1,16] ids) => (float[1,16,16] y) {
+        e = Equal(ids, second) n = Not(e) c = Cast<to=6>(n) s = CumSum(c, second) m = Mul(s, c)
+        w = Cast<to=7>(m) p = Add(w, second) t = GatherElements<axis=1>(types, p)
+        a = Gather(table, ids) b = Gather(table, t) d = Gather(table, p) u = Add(a, b) y = Add(u, d) }"""
+    proto = infer_shapes(parse(text, {**CONSTANTS, "types": np.zeros((1, 32), np.int64)}, 17))
+    result = graphfit.fix(proto, "rk3588", tmp_path / "fixed.onnx", config=False)
+    assert (result.before.partitions, result.after.partitions, result.verified) == (2, 1, True)
+    if is_installed("rknn"):
+        with open_toolchain("rknn", {"chip": "rk3588"}) as toolchain:
+            assert toolchain.place(tmp_path / "fixed.onnx").partitions == 1
+
+
 def test_the_pads_that_a_rule_makes_do_not_crash_the_importer(compiler):
     padded = model("1,16,8,8", "a = Relu(x) y = Conv<pads=[1,1,1,1]>(a, taps)")
     split = apply_rule(split_pad_from_window, padded)

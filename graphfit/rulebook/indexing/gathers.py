@@ -10,6 +10,7 @@ from graphfit.graph.views import keeps_scale
 from graphfit.numerics.ranges import Ranges
 from graphfit.rewrite import Builder, Proposal, Skip, rule
 from graphfit.rewrite.axes import MAX_CONSTANT, shape_of, shaped, storable, take_by_product, take_by_slices
+from graphfit.rewrite.schedule import DROP_UNIFORM_LOOKUP
 from graphfit.rewrite.term import (
     BOTH_FORMATS,
     FLOAT16_MAX,
@@ -48,7 +49,7 @@ def _constant_gather(
     return shaped(build, form(build, data, axis, indices), shape_of(node.output))
 
 
-@rule("drop-uniform-lookup", root=("Gather", "GatherElements", "GatherND"))
+@rule(DROP_UNIFORM_LOOKUP, root=("Gather", "GatherElements", "GatherND"))
 def drop_uniform_lookup(node: Node, build: Builder) -> Proposal:
     """Put a constant in place of a lookup in an integer table that holds one value, whatever the indices.
 
