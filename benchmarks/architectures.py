@@ -182,7 +182,7 @@ SETS: dict[str, dict[str, Maker]] = {
         "convbert": transformer("ConvBertForSequenceClassification", 50, **ONE_BLOCK),
         "mpnet": transformer("MPNetForQuestionAnswering", 50, **ONE_BLOCK),
     },
-    # No rule or lowering was written with these in view.
+    # No rule or lowering was written with these in view, but for fcos, retinanet and roberta.
     "held-out": {
         "yolov9t": yolo("yolov9t", 320),
         "yolov8n-obb": yolo("yolov8n-obb", 416, "OBB"),
