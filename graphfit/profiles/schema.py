@@ -180,6 +180,7 @@ class QuantizationScheme(Table):
     symmetric_weights: bool = True
     matching_scales: list[str] = []
     narrow_operands: dict[str, int] = {}  # By operator: the computed input that stays in 8 bits beside 16.
+    least_ranges: dict[str, float] = {}  # By operator: the narrowest range that a 16-bit result may have.
     norm_scales: str | None = None  # The type of a normalisation's scale, if not that of the weights.
     evidence: Evidence | None = None
 

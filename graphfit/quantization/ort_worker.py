@@ -134,6 +134,7 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
         ):
             job["raised"] += _refine(proto.graph, node, operands, ranges)
     _unshare_constants(proto.graph)
+    _widen_ranges(proto.graph, ranges, job)
     plan = _Plan(proto.graph, ranges, job)
     opset = next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     is_wide = bool(job["raised"]) or not all("8" in job[role] for role in ("activations", "weights"))
@@ -162,6 +163,15 @@ def _quantize(model: Path, job: dict[str, Any]) -> None:
         quantizer = ONNXQuantizer(*first, QuantizationMode.QLinearOps, True, *rest, extra)
     _unshare_conversions(quantizer.quantize_model().graph, set(job["exclude"]))
     quantizer.model.save_model_to_file(job["output"], False)
+
+
+def _widen_ranges(graph: Any, ranges: dict[str, list[float]], job: dict[str, Any]) -> None:
+    """Some 16-bit kernels are wrong if their result has too fine a scale."""
+    for node in graph.node:
+        least, name = job["least_ranges"].get(node.op_type), node.output[0]
+        if least and name in ranges and ("16" in job["activations"] or node.name in job["raised"]):
+            low, high = ranges[name]
+            ranges[name] = [low, max(high, min(low, 0) + least)]
 
 
 def _rounded_operands(

@@ -50,6 +50,7 @@ class Quantizer:
         self._settings: dict[str, Any] = asdict(scheme) | {
             "ranges": str(self._ranges),
             "narrow_operands": stated.narrow_operands,
+            "least_ranges": stated.least_ranges,
             "norm_scales": stated.norm_scales,
             **{key: [] for key in ("raised", "exclude", "wide_inputs", "wide_outputs", "float_outputs")},
         }

@@ -27,6 +27,7 @@ from graphfit.validation.reference import Baseline, Comparison, Reference
 from graphfit.validation.result import ValidateResult
 from graphfit.validation.sources import path_of, reshaped
 from graphfit.validation.target_run import TargetRun, output_shortfalls, run_on_target
+from graphfit.validation.tasks import ENOUGH_SAMPLES
 
 #: An emulator may take a minute for each.
 EMULATED_SAMPLES = 2
@@ -196,7 +197,6 @@ class Validation:
         pair, result, strict, run = self.pair, self.result, request.strict, request.run
         result.versions, result.system = toolchain.versions, toolchain.system
         result.emulator = emulator_of(toolchain)
-        result.warnings += build_warnings(pair.fixed, toolchain.options, toolchain.versions)
         baseline, own = self._target_samples(request)
         where = result.emulator or toolchain.name
         with working_on(f"{pair.fixed.name} on {where}"):
@@ -209,7 +209,13 @@ class Validation:
                 pair.as_originals,
                 strict,
             )
+        score = comparison and comparison.score
+        is_in_doubt = score and score.samples < ENOUGH_SAMPLES and result.thresholds.task_shortfall(score)
+        if is_in_doubt and pair.has_real_data and not request.samples and len(self._samples()[1]) > len(own):
+            self.check_on_target(toolchain, profile, replace(request, samples=ENOUGH_SAMPLES))
+            return
         result.fixed = replace(result.fixed, real=real, comparison=comparison)
+        result.warnings += build_warnings(pair.fixed, toolchain.options, toolchain.versions)
         # A board may tell its driver only once a model has loaded.
         result.warnings += version_warnings(profile, toolchain)
         self._judge_placement(toolchain.name in CPU_ADAPTERS.values(), strict)

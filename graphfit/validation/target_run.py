@@ -87,7 +87,9 @@ def output_shortfalls(
     warnings: list[str] = []
     if fixed.score and (missed := thresholds.task_shortfall(fixed.score)):
         # Among a few samples, one close call that goes the other way is no sign of a fault.
-        is_telling = fixed.score.samples >= ENOUGH_SAMPLES or fixed.score.task == "embedding"
+        score = fixed.score
+        is_one_call = score.task not in ("embedding", "segmenter") and (1 - score.value) * score.samples <= 1
+        is_telling = score.samples >= ENOUGH_SAMPLES or not is_one_call
         (failures if is_telling else warnings).append(
             f"on the target, {missed}"
             + ("" if is_telling else f"; give --samples {ENOUGH_SAMPLES} to judge by it")

@@ -77,6 +77,7 @@ def test_the_commands_work(page, tmp_path, monkeypatch):
         else:
             run = cli(*arguments)
             assert run.code == ("# exits 1" in line), (line, run.out, run.err)
+            assert "to judge by it" not in run.out, (line, run.out)
 
 
 @pytest.mark.parametrize(
