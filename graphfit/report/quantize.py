@@ -37,7 +37,12 @@ def render_quantize(result: QuantizeResult) -> str:
         for each in result.findings
         if each.severity != "note" and not _is_meant(each, result)
     ]
-    if not result.passed and result.loads:
+    if result.passed:
+        lines.append(
+            "That is the CPU's arithmetic. The target's kernels are coarser, and can fail a model that "
+            "passes here: run `graphfit validate` with the same data."
+        )
+    elif result.loads:
         lines.append(
             "`graphfit validate` names the layer where the models part. Check the normalisation, give more "
             "--data, or leave that layer in float with --exclude."

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import graphfit
+from graphfit.report.quantize import render_quantize
 from graphfit.runtimes import is_installed
 from graphfit.validation.gate import Thresholds
 from graphfit.validation.reference import Comparison
@@ -31,7 +32,8 @@ def test_a_16_bit_log_gets_a_range_that_the_htp_computes(tmp_path):
     onnx.save(parse(f"{SIGNATURE} {{ y = Log(x) }}", {}, 21), original)
     onnx.save(narrow_log(), narrow)
     np.save(data, np.random.default_rng(0).uniform(1, 2, (8, 8, 8, 16)).astype(np.float32))
-    assert graphfit.quantize(original, "qcs6490", data, made, activations="uint16").passed
+    result = graphfit.quantize(original, "qcs6490", data, made, activations="uint16")
+    assert result.passed and "run `graphfit validate`" in render_quantize(result)
     assert ["GF403" in codes(each) for each in (narrow, made)] == [True, False]
     if is_installed("ort-qnn"):
         results = [graphfit.validate(original, each, "qcs6490", data=data) for each in (narrow, made)]
