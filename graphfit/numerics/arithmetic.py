@@ -30,12 +30,14 @@ class Arithmetic:
     is_half: bool = False  # Whether some target computes floats in float16.
     domains: tuple[Domain, ...] = ()
     seen: Callable[[], Seen] = dict  # Called only when it is needed, since it may run the model.
+    coarse: frozenset[str] = frozenset()
 
     @staticmethod
     def of(profiles: Iterable[Profile], seen: Callable[[], Seen] = dict) -> Arithmetic:
         halves = [profile for profile in profiles if profile.precision == "float16"]
         domains = tuple(domain for profile in halves for domain in profile.arithmetic.domains)
-        return Arithmetic(bool(halves), domains, seen)
+        coarse = frozenset(op for profile in halves for op in profile.arithmetic.coarse)
+        return Arithmetic(bool(halves), domains, seen, coarse)
 
     def narrows(self, tensor: Tensor) -> bool:
         """Whether the tensor is held in float16."""

@@ -165,6 +165,7 @@ class FloatArithmetic(Table):
     overflow: Literal["infinity", "saturates"] = "infinity"
     fill: float | None = None  # What the compiler puts, with their sign, for constants beyond 3e38.
     domains: list[Domain] = []
+    coarse: list[str] = []  # Operators that it only approximates.
     evidence: Evidence | None = None
 
 

@@ -37,12 +37,12 @@ def decompose_softplus(node: Node, build: Builder) -> Proposal:
 
 @rule("decompose-mish", root="Mish", cures_only=True)
 def decompose_mish(node: Node, build: Builder) -> Proposal:
-    """Write Mish as x * Tanh(Softplus(x)), or with Exp alone where the target has no Softplus.
+    """Write Mish as x * Tanh(Softplus(x)), or with Exp alone where the target's Softplus is absent or coarse.
 
     With a = exp(min(x, 0)), b = exp(-max(x, 0)) and p = a * (a + 2 * b), the gate is p / (p + 2 * b**2).
     """
     x = Term.of(node, build)
-    if (soft := x.decayed("Softplus")).accepted:
+    if "Softplus" not in build.arithmetic.coarse and (soft := x.decayed("Softplus")).accepted:
         return (x * soft.op("Tanh")).tensor
     a, b = x.decayed(most=0), (-x.maximum(0)).decayed()
     twice = b * 2
