@@ -69,10 +69,7 @@ def prove(request: Request, path: Path, fix: Fix) -> Proved:
                 break
             deadline = min(deadline, time.monotonic() + seconds)
             placements = [each.place(outcome.files[0], deadline) for each in compilers]
-            learnt = [
-                each.learn(profile, outcome.files[0], real, deadline)
-                for each, profile, real in zip(compilers, profiles, placements, strict=True)
-            ]
+            learnt = _learnt(compilers, profiles, outcome.files[0], placements, deadline)
             is_new = any(not _is_known(*pair) for pair in zip(learnt, profiles, strict=True))
             profiles = list(map(with_observed, profiles, learnt))
             trials[digest] = _Trial(outcome, placements, profiles)
@@ -113,8 +110,8 @@ def _unrewritten(
     placements = [each.place(file, deadline) for each in compilers]
     if not all(real.loads for real in placements):
         return {}
-    learnt = zip(compilers, request.profiles, placements, strict=True)
-    profiles = [with_observed(old, each.learn(old, file, real, deadline)) for each, old, real in learnt]
+    learnt = _learnt(compilers, request.profiles, file, placements, deadline)
+    profiles = list(map(with_observed, request.profiles, learnt))
     outcome.notes.append("no rewrite is made: the toolchain places the model better without them")
     return {digest: _Trial(outcome, placements, profiles)}
 
@@ -150,6 +147,17 @@ class _Compiler:
         nodes = nodes_at_fault(model, real, path.with_name(f"piece.{path.name}"), place)
         is_found = len(nodes) <= MOST_NODES_BLAMED and time.monotonic() < deadline
         return lessons.from_failure(nodes, first_line(real.error or ""), self._target) if is_found else {}
+
+
+def _learnt(
+    compilers: Sequence[_Compiler],
+    profiles: Sequence[Profile],
+    file: Path,
+    placements: Sequence[Placement],
+    deadline: float,
+) -> list[Observed]:
+    answers = zip(compilers, profiles, placements, strict=True)
+    return [each.learn(profile, file, real, deadline) for each, profile, real in answers]
 
 
 def _is_known(learnt: Observed, profile: Profile) -> bool:

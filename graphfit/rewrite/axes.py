@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from graphfit.graph import Array, Quantization, Shape, Tensor, Unknown
+from graphfit.graph.axes import around
 from graphfit.graph.views import Padding, keeps_scale, typed
 from graphfit.rewrite.builder import Builder
 
@@ -90,11 +91,6 @@ def shape_of(tensor: Tensor) -> Shape:
     if tensor.shape is None or 0 in tensor.shape:
         raise Unknown(f"{tensor.name} is empty or of unknown rank")
     return tensor.shape
-
-
-def around(dims: Sequence[int], axis: int) -> list[int]:
-    """Three sizes: all that is before an axis, the axis, and all that is after it."""
-    return [math.prod(dims[:axis]), dims[axis], math.prod(dims[axis + 1 :])]
 
 
 def reshape(build: Builder, data: Tensor, shape: Sequence[int | None]) -> Tensor:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from graphfit.graph import Array, Node, Tensor
+from graphfit.graph.axes import around
 from graphfit.graph.windows import Conv, Sweep
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rewrite.axes import around, best_form, cut, pad, pad_or_crop, with_size
+from graphfit.rewrite.axes import best_form, cut, pad, pad_or_crop, with_size
 from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.convolution._convs import (
     by_phase,

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.graph.axes import around
 from graphfit.graph.windows import POOLS, Pool, Sweep, gives_indices, sweeps_of, window_settings
 from graphfit.rewrite import Builder, Proposal, Skip, rule
-from graphfit.rewrite.axes import around, combine, cut, with_size
+from graphfit.rewrite.axes import combine, cut, with_size
 from graphfit.rulebook.convolution._convs import spread_out
 from graphfit.rulebook.pooling._pools import (
     counted_shares,

@@ -7,8 +7,8 @@ It does not apply to float16 models. On a float16 target the squares must fit.
 """
 
 from graphfit.graph import Node
+from graphfit.graph.axes import around
 from graphfit.rewrite import Builder, Proposal, rule
-from graphfit.rewrite.axes import around
 from graphfit.rulebook.normalizations._moments import SQUARABLE
 
 

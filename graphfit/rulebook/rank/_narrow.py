@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphfit.graph import Node, Tensor, Unknown
+from graphfit.graph.axes import around
 from graphfit.graph.views import REDUCTIONS, kept_ranges, padding_of, reduced_axes
 from graphfit.rewrite import Builder
-from graphfit.rewrite.axes import around, best_form, cut, pad
+from graphfit.rewrite.axes import best_form, cut, pad
 from graphfit.rulebook.rank._shared import broadcast_plan, merged_axes, merged_dims
 from graphfit.rulebook.transposes._movers import ARG_EXTREMES, BROADCASTING, QUANTIZERS, SOFTMAXES, UNARY
 

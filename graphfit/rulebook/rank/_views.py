@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from graphfit.graph import Node, Tensor
 from graphfit.rewrite import Builder, Replace
 
+IMAGE_RANK = 4
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 

@@ -10,9 +10,8 @@ from graphfit.graph.axes import permutation
 from graphfit.rewrite import Builder, Proposal, Replace, rule
 from graphfit.rewrite.schedule import JOIN_OUTPUTS
 from graphfit.rulebook.rank._shared import Shuffle
-from graphfit.rulebook.rank._views import RESHAPES, before_reshapes, viewed
+from graphfit.rulebook.rank._views import IMAGE_RANK, RESHAPES, before_reshapes, viewed
 
-IMAGE_RANK = 4
 CHANNELS_LAST = (0, 2, 3, 1)
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import around
 from graphfit.graph.order import in_dependency_order
 from graphfit.graph.views import kept_ranges, padding_of
 from graphfit.rewrite import Builder, Proposal, Replace, rule
-from graphfit.rewrite.axes import around, cut, pad
+from graphfit.rewrite.axes import cut, pad
 from graphfit.rewrite.schedule import INDEX_ON_FOUR_AXES
-from graphfit.rulebook.rank._views import RESHAPES, in_place_of, viewed
+from graphfit.rulebook.rank._views import IMAGE_RANK, RESHAPES, in_place_of, viewed
 
-IMAGE_RANK = 4
 BROADCASTING = ("Max", "Min", "PRelu", "Pow", "Where")
 INDEX_ARITHMETIC = ("Add", "Cast", "CumSum", "Equal", "Mul", "Not", "Sub", "Where")
 

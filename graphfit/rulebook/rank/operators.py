@@ -18,10 +18,8 @@ from graphfit.graph.order import in_dependency_order
 from graphfit.rewrite import Builder, Proposal, Replace, rule
 from graphfit.rulebook.rank._narrow import NARROW, is_pointwise
 from graphfit.rulebook.rank._shared import Shuffle
-from graphfit.rulebook.rank._views import RESHAPES, viewed
+from graphfit.rulebook.rank._views import IMAGE_RANK, RESHAPES, viewed
 from graphfit.rulebook.rank.shuffles import on_few_axes
-
-IMAGE_RANK = 4
 
 
 def _edges(node: Node) -> list[Tensor]:

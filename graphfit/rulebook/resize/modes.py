@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import around
 from graphfit.rewrite import Builder, Kind, Proposal, rule
-from graphfit.rewrite.axes import around, with_size
+from graphfit.rewrite.axes import with_size
 from graphfit.rewrite.term import BOTH_FORMATS
 from graphfit.rulebook.resize._nodes import (
     RESIZES,

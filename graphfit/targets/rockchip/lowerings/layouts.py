@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from graphfit.graph import Node, Tensor
+from graphfit.graph.axes import around
 from graphfit.profiles import Refusal
 
 if TYPE_CHECKING:
@@ -49,10 +50,6 @@ def as_image(dims: tuple[int, ...]) -> tuple[int, ...]:
     if len(dims) == 3:
         return (*dims[:2], 1, dims[2])
     return (*dims, 1, 1) if len(dims) == 2 else (1,) * (4 - len(dims)) + dims
-
-
-def around(dims: tuple[int, ...], axis: int) -> tuple[int, int, int]:
-    return math.prod(dims[:axis]), dims[axis], math.prod(dims[axis + 1 :])
 
 
 def _moves_whole_groups(old: Held, new: Held, group: int) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from graphfit.graph import Graph, Node, Tensor, Unknown
 from graphfit.profiles import Refusal
 from graphfit.simulate.lowerings import between, constant, like, whole_graph
+from graphfit.simulate.policies import feeders
 from graphfit.targets.rockchip.lowerings.layouts import (
     ACTIVATIONS,
     ARITHMETIC,
@@ -120,15 +121,11 @@ def _is_between_cpu_layers(source: Tensor, reader: Node | None, plan: Plan) -> b
     return not plan.is_accepted(source.producer) and not plan.is_accepted(reader)
 
 
-def _feeders(step: Node) -> list[Node]:
-    return [tensor.producer for tensor in step.inputs if tensor.producer]
-
-
 def _readers(step: Node) -> list[Node]:
     return [reader for tensor in step.outputs for reader in tensor.consumers]
 
 
-def _reaches_product(step: Node, onward: Callable[[Node], list[Node]], hops: int = 6) -> bool:
+def _reaches_product(step: Node, onward: Callable[[Node], Iterable[Node]], hops: int = 6) -> bool:
     if step.op == "MatMul":
         return True
     is_passed = step.op in AROUND_PRODUCTS and sum(not t.is_constant for t in step.inputs if t) == 1
@@ -137,7 +134,7 @@ def _reaches_product(step: Node, onward: Callable[[Node], list[Node]], hops: int
 
 def _by_head(held: Held, step: Node | None) -> Held:
     """Around attention the heads go into the batch, and the Reshape that is left may fit the NPU."""
-    if step is None or not (_reaches_product(step, _feeders) or _reaches_product(step, _readers)):
+    if step is None or not (_reaches_product(step, feeders) or _reaches_product(step, _readers)):
         return held
     batch, heads, depth, tokens = held.dims
     return Held((batch * heads, depth, 1, tokens), True) if depth % 8 == 0 else held

@@ -9,7 +9,7 @@ from graphfit.graph import Graph, Node, Unknown
 from graphfit.simulate.lowerings import whole_graph
 from graphfit.simulate.plan import SPACING, Plan
 from graphfit.simulate.policies import feeders
-from graphfit.targets.rockchip.lowerings.layouts import RESHAPES, as_image, axis_of
+from graphfit.targets.rockchip.lowerings.layouts import ARITHMETIC, RESHAPES, as_image, axis_of
 
 MOVE_DATA = {
     *("Einsum", "GatherElements", "GLU", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
@@ -17,13 +17,12 @@ MOVE_DATA = {
 }
 # These become a Conv, after a Transpose unless they work along the channels.
 ALONG_CHANNELS = ("CumSum", "ReduceL2", "ReduceMean", "ReduceSum")
-BROADCASTS = ("Add", "Div", "Mul", "Sub")
 
 
 def _moves_data(step: Node) -> bool:
     if step.op in ALONG_CHANNELS:
         return axis_of(step) != 1
-    if step.op in BROADCASTS and step.output.rank <= 4:
+    if step.op in ARITHMETIC and step.output.rank <= 4:
         narrow = min(step.inputs, key=lambda tensor: tensor.size)
         plane = as_image((1,) * (step.output.rank - narrow.rank) + narrow.dims)[2:]
         return narrow.size < step.output.size and plane != (1, 1)
